@@ -1,0 +1,1 @@
+"""The gateway: authenticates, admits runs, and relays their events. It keeps no state of its own."""

@@ -1,0 +1,63 @@
+"""The FastAPI application."""
+
+from importlib.metadata import version
+from typing import Any
+
+from fastapi import FastAPI, Request, Response
+from fastapi.middleware.cors import CORSMiddleware
+from starlette.exceptions import HTTPException
+from starlette.types import Receive, Scope, Send
+
+from regie_gateway import openapi
+from regie_gateway.gateway import Gateway
+from regie_gateway.problems import explain
+from regie_gateway.routes import account, health, runs, short, threads
+from regie_gateway.streaming import DIRECT_SEND
+
+_ROUTERS = (
+    runs.router,
+    runs.event_source,
+    short.router,
+    short.event_source,
+    threads.router,
+    account.router,
+    account.backends,
+    health.router,
+)
+
+
+class App(FastAPI):
+    def __init__(self, gateway: Gateway) -> None:
+        super().__init__(
+            title="Régie",
+            summary="Claude agents as authenticated, metered, resumable streams.",
+            version=version("regie"),
+            redirect_slashes=False,
+            redoc_url=None,
+            exception_handlers={HTTPException: _no_such_route},
+            # FastAPI's own telemetry records URLs and rejected input; the guard's span does not.
+            telemetry={"tracing": False, "metrics": False, "logs": False},
+        )
+        self.state.gateway = gateway
+        for router in _ROUTERS:
+            self.include_router(router)
+        if origins := gateway.settings.cors_origins:
+            self.add_middleware(
+                CORSMiddleware,
+                allow_origins=origins,
+                allow_credentials=True,
+                allow_methods=["*"],
+                allow_headers=["*"],
+                expose_headers=["Location", "Retry-After", "X-Request-Id"],
+            )
+
+    def openapi(self) -> dict[str, Any]:
+        return openapi.describe(self)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        scope[DIRECT_SEND] = send
+        await super().__call__(scope, receive, send)
+
+
+async def _no_such_route(_: Request, error: Exception) -> Response:
+    return explain(error)

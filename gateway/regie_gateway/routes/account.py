@@ -1,0 +1,106 @@
+"""What a caller may use and has used, and a backend's users."""
+
+import time
+from datetime import date, datetime
+from typing import Annotated, Any
+
+import msgspec
+from fastapi import Query, Response
+from msgspec import Struct
+
+from regie.events import Usage
+from regie.store import credentials, tenants, threads
+from regie.store.records import USAGE_DAYS, Owner, Tokens, ToolInfo, usage_of
+from regie.store.tenants import Standing
+from regie.views import Page, moment
+from regie_gateway import guard
+from regie_gateway.openapi import answers
+from regie_gateway.problems import Problem
+from regie_gateway.replies import reply
+from regie_gateway.requests import TokenRequest
+from regie_gateway.visit import CurrentVisit, Visit
+
+router = guard.router("account")
+backends = guard.router("account", guard.Access.BACKENDS)
+
+
+class AgentView(Struct):
+    """`served`: a worker for it is alive. `scripted`: the scripted model stands in for Claude."""
+
+    name: str
+    description: str
+    model: str
+    tools: list[ToolInfo]
+    output_schema: dict[str, Any] | None
+    allow_system: bool
+    scripted: bool
+    served: bool
+
+
+class UsageRowView(Struct):
+    """`user` is null for runs without one, and for users who have been erased."""
+
+    day: date
+    user: str | None
+    key: str
+    runs: int
+    usage: Usage
+
+
+class UsageView(Struct):
+    """`limits` are those that apply to the caller; `now` is how much of each is in use."""
+
+    limits: dict[str, float]
+    now: Standing
+    total: Usage
+    data: list[UsageRowView]
+
+
+class TokenView(Struct):
+    token: str
+    expires_at: datetime
+
+
+@router.get("/v1/agents", responses=answers(Page[AgentView]))
+async def list_agents(visit: CurrentVisit) -> Response:
+    listing = await visit.gateway.catalogue.listing(visit.caller)
+    views = [msgspec.convert(msgspec.to_builtins(agent) | {"served": served}, AgentView) for agent, served in listing]
+    return reply(Page(views))
+
+
+@router.get("/v1/usage", responses=answers(UsageView))
+async def get_usage(visit: CurrentVisit, days: Annotated[int, Query(ge=1, le=USAGE_DAYS)] = 7) -> Response:
+    """Spending by UTC day, user and key: the tenant's or, for a user, their own."""
+    store, owner = visit.store, visit.caller.owner
+    limits = msgspec.structs.asdict(await tenants.limits(store, owner.tenant))
+    rows = await tenants.usage(store, owner, days)
+    total = Tokens(*(sum(getattr(row, name) for row in rows) for name in Tokens.__struct_fields__))
+    return reply(
+        UsageView(
+            limits={name: limit for name, limit in limits.items() if owner.user is None or name.startswith("user_")},
+            now=await tenants.standing(store, owner.scope),
+            total=usage_of(total),
+            data=[UsageRowView(row.day, row.user, row.key, row.runs, usage_of(row)) for row in rows],
+        )
+    )
+
+
+@backends.post("/v1/tokens", responses=answers(TokenView))
+async def create_token(body: TokenRequest, visit: CurrentVisit) -> Response:
+    """A token for one user's browser. It dies with the key that made it."""
+    owner, expires = _user(visit, body.user), time.time() + body.ttl
+    grant = credentials.Grant(visit.caller.key, body.user, body.claims, body.agents, expires)
+    return reply(TokenView(await credentials.create_token(visit.store, owner.tenant, grant), moment(expires * 1000)))
+
+
+@backends.delete("/v1/users/{user:path}", status_code=204)
+async def erase_user(user: str, visit: CurrentVisit) -> Response:
+    """Erase the user's threads, runs and tokens. What they spent stays on the tenant's bill, under no name."""
+    await threads.erase_user(visit.store, _user(visit, user))
+    return Response(status_code=204)
+
+
+def _user(visit: Visit, user: str) -> Owner:
+    if visit.caller.owner.user not in (None, user):
+        raise Problem("forbidden", "Regie-User names another user.")
+    return Owner(visit.caller.owner.tenant, user)

@@ -1,0 +1,70 @@
+"""Starting, following, answering and stopping runs."""
+
+from typing import Annotated
+
+from fastapi import Query, Response
+
+from regie.store import runs
+from regie.store.records import Owner
+from regie.views import Page, RunView
+from regie_gateway import guard
+from regie_gateway.openapi import IN_MODE, RESUMES, STARTS, STREAM, answers
+from regie_gateway.paging import RunFilter
+from regie_gateway.problems import Problem
+from regie_gateway.replies import in_mode, reply, stream
+from regie_gateway.requests import ConfirmRequest, RunRequest
+from regie_gateway.streaming import Dialect
+from regie_gateway.visit import CurrentVisit
+
+router = guard.router("runs")
+event_source = guard.router("runs", cookie=True)
+
+
+@router.post("/v1/runs", responses=IN_MODE, openapi_extra=STARTS)
+async def start_run(body: RunRequest, visit: CurrentVisit) -> Response:
+    """Start a run, and stream it, wait for it, or leave it to go on in the background."""
+    return await in_mode(visit, await visit.start(body), body.mode)
+
+
+@router.get("/v1/runs", responses=answers(Page[RunView]))
+async def list_runs(wanted: Annotated[RunFilter, Query()], visit: CurrentVisit) -> Response:
+    """The runs within the caller's reach, newest first."""
+    owner = visit.caller.owner
+    page = await wanted.page(visit.store, [owner.scope, Owner(owner.tenant, wanted.user or owner.user).scope])
+    page.data = [run for run in page.data if visit.caller.may_use(run.agent)]
+    return reply(page)
+
+
+@router.get("/v1/runs/{run_id}", responses=answers(RunView))
+async def get_run(run_id: str, visit: CurrentVisit) -> Response:
+    return reply(RunView.of(await visit.run(run_id)))
+
+
+@event_source.get("/v1/runs/{run_id}/events", responses=STREAM, response_class=Response, openapi_extra=RESUMES)
+async def get_events(run_id: str, visit: CurrentVisit) -> Response:
+    """Replay the run from its start or after `Last-Event-ID`, then follow it live."""
+    last = visit.last_event
+    if last and last.run != run_id:
+        raise Problem("invalid_request", "Last-Event-ID is from another run.")
+    return stream(visit, await visit.watch(run_id, last.number if last else 0), Dialect())
+
+
+@router.post("/v1/runs/{run_id}/cancel", responses=answers(RunView))
+async def cancel_run(run_id: str, visit: CurrentVisit) -> Response:
+    """Stop the run for good. A run that has ended stays as it is."""
+    run = await visit.run(run_id)
+    return reply(RunView.of(await runs.cancel(visit.store, run.id) or run))
+
+
+@router.post("/agent/{run_id}/confirm", responses=IN_MODE, openapi_extra=RESUMES, name="confirm_run_short")
+@router.post("/v1/runs/{run_id}/confirm", responses=IN_MODE, openapi_extra=RESUMES)
+async def confirm_run(run_id: str, body: ConfirmRequest, visit: CurrentVisit) -> Response:
+    """Answer exactly the pending calls, and get the rest of the run. The same answer again joins it."""
+    run, last = await visit.run(run_id), visit.last_event
+    # An id from the pause itself, or from before it, comes with an answer that has yet to be given.
+    is_unanswered = {call.id for call in run.pending} & {decision.id for decision in body.decisions}
+    if last and last.run == run.id and not is_unanswered:
+        return await in_mode(visit, await visit.watch(run.id, last.number), body.mode)
+    return await in_mode(
+        visit, await visit.confirm(run, body.decisions, background=body.mode == "background"), body.mode
+    )

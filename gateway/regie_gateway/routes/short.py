@@ -1,0 +1,58 @@
+"""The two short routes to the default agent."""
+
+import re
+from typing import Annotated
+
+import msgspec
+from fastapi import Query, Response
+
+from regie import jsontext
+from regie.events import Done, Error, ToolUse
+from regie_gateway import guard
+from regie_gateway.openapi import STARTS, STREAM
+from regie_gateway.replies import stream
+from regie_gateway.requests import ChatRequest, Prompt, RunRequest
+from regie_gateway.streaming import Dialect
+from regie_gateway.visit import CurrentVisit
+
+router = guard.router("short routes")
+event_source = guard.router("short routes", cookie=True)
+
+_REWORDED = re.compile(rb"^((?:id: .*\n)?)event: (tool_use|done)\ndata: (.*)", re.MULTILINE)
+_OUT_OF_TURNS = Error("max_turns", "The agent used all its turns before it had an answer.").encode().encode()
+
+
+class Chat(Dialect):
+    def translate(self, frames: bytes) -> bytes:
+        frames = frames.replace(b"\nevent: text\n", b"\nevent: token\n")
+        return _REWORDED.sub(_reword, frames) if b"event: tool_use" in frames or b"event: done" in frames else frames
+
+
+def _reword(frame: re.Match[bytes]) -> bytes:
+    id_line, name, data = frame.groups()
+    if name == b"tool_use":
+        call = jsontext.dumps({"tool": msgspec.json.decode(data, type=ToolUse).name})
+        return id_line + b"event: tool_call\ndata: " + call.encode()
+    done = msgspec.json.decode(data, type=Done)
+    error = _OUT_OF_TURNS if done.stop_reason == "max_turns" and done.status == "completed" else b""
+    return error + id_line + b"event: done\ndata: [DONE]"
+
+
+@router.post("/chat", responses=STREAM, response_class=Response, openapi_extra=STARTS)
+async def chat(body: ChatRequest, visit: CurrentVisit) -> Response:
+    """One prompt, which stops the moment the client leaves.
+
+    `text` is named `token`, `tool_use` is `tool_call` with `{tool}`, `max_turns` is also an `error`, and `done`
+    carries `[DONE]`.
+    """
+    return stream(
+        visit,
+        await visit.start(RunRequest(input=body.prompt, system=body.system, disconnect_grace=0)),
+        Chat(),
+    )
+
+
+@event_source.get("/agent/stream", responses=STREAM, response_class=Response, openapi_extra=STARTS)
+async def agent_stream(q: Annotated[Prompt, Query()], visit: CurrentVisit) -> Response:
+    """One prompt, for a bare `EventSource`."""
+    return stream(visit, await visit.start(RunRequest(input=q)), Dialect())

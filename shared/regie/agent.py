@@ -1,0 +1,92 @@
+"""`Agent`: a model, a prompt and tools, as their author declares them."""
+
+import inspect
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, Literal, get_args
+
+from pydantic import BaseModel
+
+from regie.tools import NAME, Context, Tool
+
+Effort = Literal["low", "medium", "high", "xhigh", "max"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class McpServer:
+    """An MCP server whose tools an agent may call: a `command` to start, or a streamable HTTP `url`.
+
+    Each call asks for confirmation, unless the tool is listed in `safe`.
+    """
+
+    command: Sequence[str] = ()
+    url: str | None = None
+    env: Mapping[str, str] = field(default_factory=dict, repr=False)
+    headers: Mapping[str, str] = field(default_factory=dict, repr=False)
+    safe: Collection[str] = ()
+    prefix: str = ""
+    """Put before each tool's name, to tell apart servers whose tools share names."""
+    approver: Literal["user", "backend"] = "user"
+    timeout: float = 60
+    show_result: bool = False
+
+    def __post_init__(self) -> None:
+        if bool(self.command) == bool(self.url):
+            raise ValueError("An McpServer takes either a command or a url.")
+        if isinstance(self.command, str) or isinstance(self.safe, str):
+            raise ValueError("An McpServer's command and safe are lists of strings.")
+
+
+@dataclass(frozen=True, eq=False)
+class Agent:
+    """A worker serves each `Agent` at the top level of its agents file."""
+
+    name: str
+    _: KW_ONLY
+    system: str = ""
+    tools: Sequence[Tool[..., Any]] = ()
+    description: str = ""
+    """Shown to callers in the catalogue."""
+    model: str | None = None
+    """By default, the worker's `REGIE_MODEL`."""
+    effort: Effort | None = None
+    max_tokens: int = 8192
+    max_turns: int = 12
+    show_thinking: bool = False
+    output: type[BaseModel] | None = None
+    context: Callable[[Context], str | Awaitable[str | None] | None] | None = None
+    """Its text ends the user's turn, hidden from the caller, where it does not disturb the prompt cache."""
+    lifespan: Callable[[], Any] | None = None
+    """An async generator or context manager, entered once per worker. What it yields is `ctx.state`."""
+    disconnect_grace: float | None = None
+    allow_system: bool = False
+    mcp_servers: Sequence[McpServer] = ()
+    server_tools: Sequence[Mapping[str, Any]] = ()
+    betas: Sequence[str] = ()
+    context_management: Mapping[str, Any] | None = None
+
+    def __post_init__(self) -> None:
+        if problem := self._problem():
+            raise ValueError(f"Agent {self.name!r}: {problem}.")
+
+    def _problem(self) -> str | None:
+        if not NAME.fullmatch(self.name):
+            return "a name is 1 to 64 ASCII letters, digits, '_' or '-'"
+        if not isinstance(self.system, str):
+            return "system is fixed text; use context= for what varies"
+        for candidate in self.tools:
+            if not isinstance(candidate, Tool):
+                return f"{getattr(candidate, '__name__', candidate)!r} is not a tool; decorate it with @tool"
+        if self.effort not in (None, *get_args(Effort)):
+            return f"effort is one of {', '.join(get_args(Effort))}, not {self.effort!r}"
+        if self.max_tokens < 1 or self.max_turns < 1:
+            return "max_tokens and max_turns must be at least 1"
+        if self.output is not None and not (inspect.isclass(self.output) and issubclass(self.output, BaseModel)):
+            return "output must be a pydantic model"
+        if self.disconnect_grace is not None and self.disconnect_grace < 0:
+            return "disconnect_grace cannot be negative"
+        if isinstance(self.betas, str):
+            return "betas is a list of names"
+        if not all("type" in definition for definition in self.server_tools):
+            return "each of server_tools needs its 'type'"
+        return None

@@ -1,0 +1,80 @@
+"""All state lives in Redis. `Store` is the connection; each module beside it holds one subject's operations."""
+
+from typing import Any, Self, TypeVar
+
+import structlog
+from redis.exceptions import AuthenticationError, RedisError, ResponseError
+from redis.exceptions import ConnectionError as RedisConnectionError
+from typing_extensions import TypeForm
+
+from regie.errors import SetupError
+from regie.settings import Settings
+from regie.store import connection
+from regie.store.keys import Keys
+from regie.store.scripts import Scripts
+
+T = TypeVar("T")
+log = structlog.get_logger()
+
+
+class Store:
+    def __init__(self, settings: Settings, connections: int | None = None) -> None:
+        self.settings = settings
+        self.keys = Keys(settings.redis_prefix)
+        self.redis = connection.connect(settings, connections or settings.redis_connections)
+        self._scripts = Scripts(settings, self.keys)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.redis.aclose()
+
+    async def script(self, name: str, arg: object, reply: TypeForm[T]) -> T:
+        """Call `lua/<name>.lua`. Every script is safe to repeat, so a dropped connection gets a second try."""
+        try:
+            return await self._scripts.call(self.redis, name, arg, reply)
+        except RedisConnectionError:
+            return await self._scripts.call(self.redis, name, arg, reply)
+
+    async def command(self, *words: object) -> Any:
+        return await self.redis.execute_command(*words)
+
+    async def together(self, *commands: tuple[object, ...]) -> list[Any]:
+        """Several commands in one transaction."""
+        async with self.redis.pipeline() as pipeline:
+            for words in commands:
+                pipeline.execute_command(*words)
+            replies: list[Any] = await pipeline.execute()
+            return replies
+
+    async def now(self) -> int:
+        """Milliseconds on Redis's clock, by which all deadlines and days go."""
+        seconds, microseconds = await self.redis.time()
+        return int(seconds * 1000 + microseconds // 1000)
+
+    async def check(self) -> None:
+        """Raise SetupError unless Redis is there, is recent enough, and holds data that this release knows."""
+        where = connection.address(self.settings)
+        try:
+            version = str((await self.redis.info("server"))["redis_version"])
+            if int(version.partition(".")[0]) < 7:
+                raise SetupError(f"Régie needs Redis 7.0 or later, and {where} is {version}.")
+            await self.script("hello", None, bool)
+        except AuthenticationError:
+            raise SetupError(f"Redis at {where} refused the password, or needs one.") from None
+        except ResponseError as error:
+            raise SetupError(f"Redis at {where} cannot be used: {error}") from None
+        except RedisError as error:
+            raise UnreachableError(f"Cannot reach Redis at {where}: {error}") from None
+
+    async def warn_of_risks(self) -> None:
+        info = await self.redis.info()
+        if info.get("maxmemory") and info.get("maxmemory_policy") != "noeviction":
+            log.warning("Redis may evict runs and threads: set maxmemory-policy to noeviction")
+        if not info.get("aof_enabled"):
+            log.warning("Redis loses recent runs and threads when it restarts: set appendonly to yes")
+
+
+class UnreachableError(SetupError):
+    """Redis is not there now, but may be soon."""

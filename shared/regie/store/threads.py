@@ -1,0 +1,59 @@
+"""Threads and their histories."""
+
+import msgspec
+
+from regie.history import Entry, decode_entry
+from regie.store import Store
+from regie.store.keys import Scope
+from regie.store.records import Owner, Thread
+
+
+async def history(store: Store, name: str) -> list[Entry]:
+    return list(map(decode_entry, await store.command("LRANGE", store.keys.history(name), 0, -1)))
+
+
+async def get(store: Store, owner: Owner, thread_id: str) -> Thread | None:
+    fields = await store.command("HGETALL", store.keys.thread(owner.name(thread_id)))
+    return _thread(fields) if fields else None
+
+
+async def active_run(store: Store, owner: Owner, thread_id: str) -> str | None:
+    run_id = await store.command("LINDEX", store.keys.line(owner.name(thread_id)), 0)
+    return run_id.decode() if run_id else None
+
+
+async def conversation(store: Store, owner: Owner, thread_id: str) -> tuple[list[Entry], str | None]:
+    """The thread's entries and its active run, at one moment."""
+    name, keys = owner.name(thread_id), store.keys
+    entries, active = await store.together(("LRANGE", keys.history(name), 0, -1), ("LINDEX", keys.line(name), 0))
+    return list(map(decode_entry, entries)), active.decode() if active else None
+
+
+async def find(store: Store, owner: Owner, *, before_us: int | None, limit: int) -> tuple[list[Thread], int | None]:
+    """A page of the owner's threads, most recently used first, and the `before_us` of the next."""
+    before = "+inf" if before_us is None else f"({before_us}"
+    index = store.keys.threads(Scope.owner(owner.id))
+    page = await store.redis.zrevrangebyscore(index, before, "-inf", 0, limit + 1, withscores=True)
+    found = await store.together(*(("HGETALL", store.keys.thread(name.decode())) for name, _ in page[:limit]))
+    return [_thread(fields) for fields in found if fields], int(page[-2][1]) if len(page) > limit else None
+
+
+async def rename(store: Store, owner: Owner, thread_id: str, title: str) -> None:
+    await store.script("rename_thread", {"thread": owner.name(thread_id), "title": title}, bool)
+
+
+async def erase(store: Store, owner: Owner, thread_id: str) -> None:
+    await _erase(store, thread=owner.name(thread_id))
+
+
+async def erase_user(store: Store, owner: Owner) -> None:
+    await _erase(store, tenant=owner.tenant, owner=owner.id)
+
+
+async def _erase(store: Store, **what: str) -> None:
+    while await store.script("erase", what, bool):
+        pass
+
+
+def _thread(fields: dict[bytes, bytes]) -> Thread:
+    return msgspec.convert({name.decode(): value.decode() for name, value in fields.items()}, Thread, strict=False)

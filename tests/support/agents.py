@@ -1,0 +1,142 @@
+"""The agents that the test fleet serves. Tools note each execution in a file, which `Fleet.executions` reads."""
+
+import asyncio
+import json
+import os
+import time
+from pathlib import Path
+
+from pydantic import BaseModel, Field
+
+from regie import Agent, Context, ToolError, tool
+
+FOLDER = Path(os.environ["FLEET_FOLDER"])
+SYSTEM = os.getenv("SYSTEM_PROMPT", "SECRET-SYSTEM-PROMPT")
+
+
+def note(label, what):
+    with (FOLDER / "executions").open("a") as file:
+        file.write(json.dumps([label, what]) + "\n")
+
+
+async def held(label):
+    note(label, "started")
+    try:
+        while not (FOLDER / f"release-{label}").exists():
+            await asyncio.sleep(0.01)
+    except asyncio.CancelledError:
+        note(label, "cancelled")
+        raise
+    note(label, "finished")
+    return f"released {label}"
+
+
+@tool
+async def mark(label: str) -> str:
+    """Finish at once, with a result that the caller may not see."""
+    note(label, "finished")
+    return f"HIDDEN-RESULT {label}"
+
+
+@tool(show_result=True)
+async def echo(text: str, times: int = 1) -> str:
+    """Repeat a text."""
+    return text * times
+
+
+@tool
+async def hold(label: str) -> str:
+    """Wait until the test releases it."""
+    return await held(label)
+
+
+@tool(idempotent=True)
+async def hold_idempotent(label: str) -> str:
+    """Wait until the test releases it."""
+    return await held(label)
+
+
+@tool
+def hold_in_thread(label: str) -> str:
+    """Block until the test releases it."""
+    return asyncio.run(held(label))
+
+
+@tool(timeout=0.1)
+async def too_slow(label: str) -> str:
+    """Outlast its time-out."""
+    return await held(label)
+
+
+@tool
+async def explode(how: str) -> str:
+    """Fail in some way."""
+    failures = {"tool_error": ToolError, "exit": SystemExit, "cancel": asyncio.CancelledError, "timeout": TimeoutError}
+    raise failures.get(how, KeyError)(f"DETAIL of {how}")
+
+
+@tool(idempotent=True)
+async def block_loop(seconds: float) -> str:
+    """Block the event loop."""
+    time.sleep(seconds)
+    return "done"
+
+
+@tool(idempotent=True)
+async def kill_worker() -> str:
+    """End the whole process."""
+    os._exit(9)
+
+
+@tool(show_result=True)
+async def whoami(ctx: Context) -> dict:
+    """Report the context."""
+    await ctx.progress("looking", step=1)
+    names = ("tenant", "user", "run_id", "thread_id", "claims", "metadata", "state", "idempotency_key")
+    return {name: getattr(ctx, name) for name in names}
+
+
+@tool(confirm=True)
+async def gated(label: str) -> str:
+    """Needs approval."""
+    note(label, "finished")
+    return f"approved {label}"
+
+
+@tool(confirm=lambda amount: amount > 100, approver="backend")
+async def refund(label: str, amount: int) -> str:
+    """Needs the backend's approval above 100."""
+    note(label, "finished")
+    return f"refunded {amount}"
+
+
+@tool(client=True)
+def locate(precision: str = "city") -> str:
+    """The frontend supplies the result."""
+
+
+async def pool():
+    yield "the pool"
+
+
+class Invoice(BaseModel):
+    vendor: str
+    total: float = Field(gt=0)
+
+
+TOOLS = [mark, echo, hold, hold_idempotent, hold_in_thread, too_slow, explode, block_loop, kill_worker, whoami]
+
+plain = Agent("plain", system=SYSTEM, tools=[*TOOLS, gated, refund, locate], lifespan=pool, max_turns=4)
+thinker = Agent("thinker", tools=[echo], show_thinking=True, effort="high", allow_system=True)
+extractor = Agent("extractor", tools=[echo], output=Invoice)
+cached = Agent(
+    "cached", system="A long prompt. " * 400, tools=[mark, echo], context=lambda ctx: f"HIDDEN-NOTE {ctx.run_id}"
+)
+searcher = Agent(
+    "searcher",
+    tools=[echo, hold],
+    max_turns=3,
+    server_tools=[{"type": "web_search_20250305", "name": "web_search"}],
+    betas=["compact-2026-01-12"],
+    context_management={"edits": [{"type": "compact_20260112"}]},
+)

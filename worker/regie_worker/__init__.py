@@ -1,0 +1,1 @@
+"""The worker: takes runs from the queue and drives the model and the tools."""

@@ -1,0 +1,125 @@
+"""The arq worker. All that Régie knows of arq's insides is here, behind an exact pin.
+
+Stock arq polls a queue that still holds its running jobs, and notices a dead worker only at the job's
+time-out. Here jobs are claimed under a lease (`lua/claim.lua`), and the scripts that move a run also make
+and remove its job. arq's `run_job` still loads each job, counts its tries and runs it.
+"""
+
+import asyncio
+import itertools
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import suppress
+from typing import Any, cast
+
+import arq.worker
+from arq.connections import ArqRedis
+from redis.exceptions import RedisError
+
+from regie.store import Store, leases
+from regie.store.presence import TICK, Presence
+from regie.store.records import Run
+from regie_worker.journal import Flusher, Journal
+
+_CLAIM_AT_ONCE = 16
+_LONGEST_IDLE = 0.5
+
+
+class Jobs(arq.worker.Worker):
+    def __init__(
+        self,
+        store: Store,
+        presence: Presence,
+        flusher: Flusher,
+        work: Callable[[Journal], Awaitable[None]],
+        *,
+        models: Mapping[str, str],
+        slots: int,
+    ) -> None:
+        async def run(ctx: dict[str, Any], *_: Any, **__: Any) -> None:
+            await work(self.held[ctx["job_id"]])
+
+        # arq has no setting for its keys' prefix.
+        vars(arq.worker).update(job_key_prefix=store.keys.job(""), retry_key_prefix=store.keys.tries(""))
+        super().__init__(
+            [arq.worker.func(run, name="run")],
+            redis_pool=cast(ArqRedis, store.redis),
+            handle_signals=False,
+            max_jobs=slots,
+            poll_delay=0,
+            keep_result=0,
+            # The store keeps the run's deadline and its count of crashes, since it must act with no worker alive.
+            job_timeout=cast(float, None),
+            max_tries=2**31,
+            job_deserializer=_job,
+            job_serializer=lambda _: b"",
+        )
+        self.held: dict[str, Journal] = {}
+        self._store, self._presence, self._flusher, self._models = store, presence, flusher, models
+        self._leases = (f"{presence.id}/{number}" for number in itertools.count())
+        self._slot_freed = asyncio.Event()
+        self._claiming = asyncio.Lock()
+
+    async def stop_claiming(self) -> None:
+        self.allow_pick_jobs = False
+        async with self._claiming:
+            pass
+
+    async def _poll_iteration(self) -> None:
+        limit = min(self.max_jobs - len(self.held), _CLAIM_AT_ONCE)
+        if limit <= 0 or not self.allow_pick_jobs:
+            self._slot_freed.clear()
+            await self._slot_freed.wait()
+            return
+        async with self._claiming:
+            claimed = await self._claim(limit)
+            for run in claimed:
+                await self._start(run)
+        if len(claimed) < limit:
+            with suppress(RedisError):  # The next claim waits for Redis.
+                await leases.wait_for_work(self._store, self._models, _LONGEST_IDLE)
+
+    async def _claim(self, limit: int) -> list[Run]:
+        lease, has_suspect = next(self._leases), any(journal.run.suspect for journal in self.held.values())
+        while True:
+            try:
+                return await leases.claim(
+                    self._store,
+                    worker=self._presence.id,
+                    lease=lease,
+                    models=self._models,
+                    limit=limit,
+                    has_suspect=has_suspect,
+                )
+            except RedisError:
+                await asyncio.sleep(TICK)
+
+    async def _start(self, run: Run) -> None:
+        if stale := self.held.get(run.id):  # It came back before its earlier task here had ended.
+            stale.lose()
+            await asyncio.wait([self.tasks[run.id]])
+        journal = self.held[run.id] = Journal(run, self._flusher)
+        journal.task = self.tasks[run.id] = asyncio.create_task(self._run(run))
+        journal.task.add_done_callback(lambda _: self._release(run.id))
+
+    async def _run(self, run: Run) -> None:
+        while True:
+            try:
+                return await self.run_job(run.id, run.enqueued or 0)
+            except RedisError:  # It could not load the job, so nothing has run yet.
+                await asyncio.sleep(TICK)
+
+    def _release(self, run_id: str) -> None:
+        del self.held[run_id], self.tasks[run_id]
+        self._slot_freed.set()
+
+    async def finish_job(self, *_: Any, **__: Any) -> None:
+        """The run's last write has removed its job."""
+
+    async def finish_failed_job(self, job_id: str, result_data: bytes | None) -> None:
+        """The run was cancelled between its claim and its start, and arq has counted a try for nothing."""
+        await self._store.command("DEL", self._store.keys.tries(job_id))
+
+
+def _job(stored: bytes) -> dict[str, Any]:
+    """A job's id is its run's, so all that is stored is when it was enqueued."""
+    return {"f": "run", "a": (), "k": {}, "t": None, "et": int(stored)}

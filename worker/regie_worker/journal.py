@@ -1,0 +1,164 @@
+"""What a run has to tell the store, and the flusher that writes it for all of a worker's runs at once."""
+
+import asyncio
+import time
+from typing import NoReturn
+
+import structlog
+from redis.exceptions import RedisError
+
+from regie import jsontext
+from regie.events import Event, Text, Thinking
+from regie.history import Entry
+from regie.store import Store, leases
+from regie.store.leases import Events, Record, Step, Write
+from regie.store.presence import TICK
+from regie.store.records import Run
+
+log = structlog.get_logger()
+
+_BACKLOG = 256
+"""Unwritten events at which a tool that reports progress has to wait. Text is bounded by `max_tokens`."""
+
+
+class LeaseLostError(Exception):
+    """The run has ended or has another worker. Nothing more may be done for it here."""
+
+
+class Journal:
+    """Adding never blocks. All that is added between two awaits is written together, or not at all."""
+
+    def __init__(self, run: Run, flusher: "Flusher") -> None:
+        assert run.lease
+        self.run, self.lease = run, run.lease
+        self.task: asyncio.Task[None] | None = None
+        self._flusher = flusher
+        self._writes = run.writes
+        self._lost = self._closed = False
+        self._steps: list[Step] = []
+        self._events: list[str] = []
+        self._kind: type[Text | Thinking] = Text
+        self._pieces: list[str] = []
+        self._waiters: list[asyncio.Future[str | None]] = []
+
+    def delta(self, kind: type[Text | Thinking], piece: str) -> None:
+        """Merged with its neighbours, and written at the flusher's next beat."""
+        if kind is not self._kind:
+            self._seal_pieces()
+            self._kind = kind
+        if not self._pieces:
+            self._flusher.soon(self)
+        self._pieces.append(piece)
+
+    def emit(self, event: Event) -> None:
+        self._seal_pieces()
+        self._events.append(event.encode())
+        self._flusher.now(self)
+
+    def record(self, entry: Entry) -> None:
+        self.step(Record(jsontext.dumps(entry)))
+
+    def step(self, step: Step, *, urgent: bool = True) -> None:
+        self._seal_pieces()
+        if self._events:
+            self._steps.append(Events(self._events))
+            self._events = []
+        self._steps.append(step)
+        (self._flusher.now if urgent else self._flusher.soon)(self)
+
+    async def commit(self) -> str | None:
+        """Wait until the store has all that was added, and return its verdict."""
+        if self._lost:
+            raise LeaseLostError
+        asked, waiter = time.monotonic(), asyncio.get_running_loop().create_future()
+        self._waiters.append(waiter)
+        self._flusher.now(self)
+        verdict: str | None = await waiter
+        if verdict == leases.LOST:
+            raise LeaseLostError
+        if time.monotonic() - asked > self._flusher.stale_after and not self._closed:
+            await self.commit()  # The process may have been frozen since, so the answer no longer proves a lease.
+        return verdict
+
+    async def keep_up(self) -> None:
+        if len(self._events) + len(self._steps) > _BACKLOG:
+            await self.commit()
+
+    async def close(self, last: Step) -> None:
+        """Write the step that gives the run up."""
+        if not self._closed:
+            self.step(last)
+        self._closed = True
+        await self.commit()
+
+    def lose(self) -> None:
+        """Stop the run's task, which closes its model connection and cancels its tools."""
+        if not self._lost:
+            self._lost = True
+            if self.task and not self._closed:
+                self.task.cancel()
+
+    @property
+    def has_news(self) -> bool:
+        return bool(self._pieces or self._events or self._steps or self._waiters)
+
+    def take(self) -> tuple[Write, list[asyncio.Future[str | None]]]:
+        self._seal_pieces()
+        self._writes += 1
+        taken = (self.run.id, self.lease, self._writes, self._events, self._steps), self._waiters
+        self._events, self._steps, self._waiters = [], [], []
+        return taken
+
+    def _seal_pieces(self) -> None:
+        if self._pieces:
+            self._events.append(self._kind("".join(self._pieces)).encode())
+            self._pieces.clear()
+
+
+class Flusher:
+    def __init__(self, store: Store) -> None:
+        self.stale_after = store.settings.lease_seconds / 2
+        self._store = store
+        self._urgent: dict[Journal, None] = {}
+        self._patient: dict[Journal, None] = {}
+        self._wanted = asyncio.Event()
+
+    def now(self, journal: Journal) -> None:
+        self._urgent[journal] = None
+        self._wanted.set()
+
+    def soon(self, journal: Journal) -> None:
+        if not self._patient:
+            asyncio.get_running_loop().call_later(self._store.settings.flush_seconds, self._beat)
+        self._patient[journal] = None
+
+    async def flush_forever(self) -> NoReturn:
+        while True:
+            await self._wanted.wait()
+            self._wanted.clear()
+            journals, self._urgent = self._urgent, {}
+            batch = [(journal, *journal.take()) for journal in journals if journal.has_news]
+            verdicts = await self._write([write for _, write, _ in batch]) if batch else {}
+            for place, (journal, _, waiters) in enumerate(batch):
+                verdict = verdicts.get(place)
+                if verdict and verdict.startswith("error"):
+                    log.error("a write failed; the run will be taken over", run_id=journal.run.id, error=verdict)
+                    verdict = leases.LOST
+                for waiter in waiters:
+                    if not waiter.done():
+                        waiter.set_result(verdict)
+                if verdict == leases.LOST:
+                    journal.lose()
+
+    def _beat(self) -> None:
+        self._urgent |= self._patient
+        self._patient = {}
+        self._wanted.set()
+
+    async def _write(self, writes: list[Write]) -> dict[int, str]:
+        """While Redis is away the same batch is offered again, and the runs stream on into their journals."""
+        while True:
+            try:
+                return await leases.write(self._store, writes)
+            except RedisError:
+                await asyncio.sleep(TICK)

@@ -1,0 +1,81 @@
+"""What a model call costs: list prices from `genai-prices`, unless the operator overrides them."""
+
+import math
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from typing import Any, NamedTuple
+
+from genai_prices import Usage, calc_price
+from genai_prices.types import ModelInfo, TieredPrices
+
+from regie.settings import Price
+from regie.store.records import NANO, Tokens
+
+_COUNTS = ("input_tokens", "output_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
+_PER_TOKEN = NANO / 1e6
+_WEB_SEARCH = NANO // 100
+_WIDEST_WINDOW = 1_000_000
+
+
+class Rates(NamedTuple):
+    """Nanodollars per token."""
+
+    input: float
+    output: float
+    cache_write: float
+    cache_read: float
+
+
+class Prices:
+    def __init__(self, overrides: Mapping[str, Price]) -> None:
+        self._overrides = overrides
+        self._listed: dict[str, ModelInfo | None] = {}
+
+    def knows(self, model: str) -> bool:
+        return model in self._overrides or self._listing(model) is not None
+
+    def context_window(self, model: str) -> int:
+        listing = self._listing(model)
+        return (listing and listing.context_window) or _WIDEST_WINDOW
+
+    def rates(self, model: str, prompt_tokens: int) -> Rates:
+        if own := self._overrides.get(model):
+            write = own.input * 1.25 if own.cache_write is None else own.cache_write
+            read = own.input * 0.1 if own.cache_read is None else own.cache_read
+            return Rates(*(dollars * _PER_TOKEN for dollars in (own.input, own.output, write, read)))
+        listing = self._listing(model)
+        assert listing, "agents with unknown prices are refused at start"
+        listed = listing.get_prices(datetime.now(UTC))
+        return Rates(*(_tier(getattr(listed, f"{name}_mtok"), prompt_tokens) * _PER_TOKEN for name in Rates._fields))
+
+    def worst_case(self, model: str, prompt_tokens: int, max_tokens: int) -> int:
+        rates = self.rates(model, prompt_tokens)
+        return math.ceil(prompt_tokens * max(rates.input, rates.cache_write) + max_tokens * rates.output)
+
+    def bill(self, model: str, usage: Mapping[str, Any]) -> Tokens:
+        """The API's `usage`, priced. Compaction and advisors are counted only in its `iterations`."""
+        totals = [0] * len(_COUNTS)
+        cost: float = (usage.get("server_tool_use") or {}).get("web_search_requests", 0) * _WEB_SEARCH
+        for part in usage.get("iterations") or [usage]:
+            counts = [part.get(name) or 0 for name in _COUNTS]
+            used = part["model"] if part.get("model") and self.knows(part["model"]) else model
+            rates = self.rates(used, sum(counts) - counts[1])
+            kept_an_hour = (part.get("cache_creation") or {}).get("ephemeral_1h_input_tokens", 0)
+            cost += sum(count * rate for count, rate in zip(counts, rates, strict=True))
+            cost += kept_an_hour * (2 * rates.input - rates.cache_write)
+            totals = [total + count for total, count in zip(totals, counts, strict=True)]
+        return Tokens(**dict(zip(_COUNTS, totals, strict=True)), cost=round(cost))
+
+    def _listing(self, model: str) -> ModelInfo | None:
+        if model not in self._listed:
+            try:
+                self._listed[model] = calc_price(Usage(input_tokens=1), model, provider_id="anthropic").model
+            except LookupError:
+                self._listed[model] = None
+        return self._listed[model]
+
+
+def _tier(price: Any, prompt_tokens: int) -> float:
+    if isinstance(price, TieredPrices):
+        return float(next((tier.price for tier in reversed(price.tiers) if prompt_tokens > tier.start), price.base))
+    return float(price or 0)

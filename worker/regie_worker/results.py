@@ -1,0 +1,61 @@
+"""From what a tool returns to content that the API accepts."""
+
+import json
+from typing import Any
+
+from pydantic_core import to_jsonable_python
+
+from regie import jsontext
+from regie.history import Block
+
+_MEDIA_BYTES = 20 * 1024 * 1024
+_EMPTY = "(empty)"
+
+
+def to_plain(value: object) -> Any:
+    """Anything that pydantic can serialise, as JSON's own types and with its text mended."""
+    text = json.dumps(to_jsonable_python(value, inf_nan_mode="null"), ensure_ascii=False)
+    return jsontext.loads(jsontext.mend(text))
+
+
+def to_content(value: object, most_characters: int) -> str | list[Block]:
+    plain = jsontext.mend(value) if isinstance(value, str) else to_plain(value)
+    if isinstance(plain, list) and plain and all(map(_is_block, plain)):
+        return _fit(plain, most_characters) or _EMPTY
+    text = plain if isinstance(plain, str) else jsontext.dumps(plain)
+    return _cut(text, most_characters) if text.strip() else _EMPTY
+
+
+def _is_block(item: Any) -> bool:
+    """Strict, so that rows which happen to have a `type` stay data."""
+    match item:
+        case {"type": "text", "text": str(), **rest} | {"type": "image", "source": {"type": str()}, **rest}:
+            return not rest
+        case {"type": "document", "source": {"type": str()}, **rest}:
+            return rest.keys() <= {"title", "context", "citations"}
+        case {"type": "search_result", "source": str(), "title": str(), "content": list(), **rest}:
+            return rest.keys() <= {"citations"}
+    return False
+
+
+def _fit(blocks: list[Block], characters: int) -> list[Block]:
+    fitted, media_bytes = [], _MEDIA_BYTES
+    for block in blocks:
+        if block["type"] == "text":
+            if block["text"].strip():
+                fitted.append(block | {"text": _cut(block["text"], characters)})
+                characters -= len(block["text"])
+                if characters < 0:
+                    break
+        elif (size := len(jsontext.dumps(block))) <= media_bytes:
+            fitted.append(block)
+            media_bytes -= size
+        else:
+            fitted.append({"type": "text", "text": f"[Cut: one {block['type']} was too large to include.]"})
+    return fitted
+
+
+def _cut(text: str, characters: int) -> str:
+    if len(text) <= characters:
+        return text
+    return f"{text[:characters]}\n[Cut: the result was too long. It went on for {len(text) - characters} characters.]"

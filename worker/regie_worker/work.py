@@ -1,0 +1,70 @@
+"""A claimed run, from its first read to its last write."""
+
+import asyncio
+from contextlib import suppress
+
+import structlog
+from opentelemetry.trace import SpanKind
+from redis.exceptions import RedisError
+
+from regie import tracing
+from regie.history import Entry
+from regie.reasons import Reason
+from regie.store import Store, threads
+from regie.store.leases import Finish, Step
+from regie.store.presence import TICK
+from regie_worker import loop
+from regie_worker.attempt import Attempt, Interrupted, failed
+from regie_worker.calls import Calls
+from regie_worker.definition import Definition
+from regie_worker.journal import Journal, LeaseLostError
+from regie_worker.turns import Turns
+
+log = structlog.get_logger()
+
+
+class Work:
+    def __init__(self, store: Store, definitions: dict[str, Definition], turns: Turns, draining: asyncio.Event) -> None:
+        self._store, self._definitions, self._turns, self._draining = store, definitions, turns, draining
+
+    async def __call__(self, journal: Journal) -> None:
+        run, brief = journal.run, journal.run.brief
+        structlog.contextvars.bind_contextvars(
+            run_id=run.id, request_id=brief.request_id, agent=run.agent, tenant=run.tenant
+        )
+        about = {"gen_ai.agent.name": run.agent, "regie.run_id": run.id}
+        with tracing.span(f"queue {run.agent}", {**about}, parent=brief.traceparent, start_ms=run.enqueued):
+            pass
+        with (
+            tracing.span(
+                f"invoke_agent {run.agent}", {**about}, parent=brief.traceparent, kind=SpanKind.CONSUMER
+            ) as span,
+            suppress(LeaseLostError),
+        ):
+            last = await self._advance(journal)
+            if isinstance(last, Finish) and last.error:
+                tracing.fail(span, last.error.value)
+                log.warning("run failed", reason=last.error.value)
+            await journal.close(last)
+
+    async def _advance(self, journal: Journal) -> Step:
+        try:
+            entries = await self._history(journal.run.history)
+            if not entries or entries[-1].run != journal.run.id:
+                return failed(Reason.DATA_LOST)
+            attempt = Attempt(journal, self._definitions[journal.run.agent], entries, self._draining)
+            return await loop.advance(attempt, self._turns, Calls(attempt, self._store.settings.max_tool_result_chars))
+        except Interrupted as interruption:
+            return interruption.last
+        except LeaseLostError:
+            raise
+        except (Exception, SystemExit):
+            log.exception("unexpected error")
+            return failed(Reason.INTERNAL)
+
+    async def _history(self, name: str) -> list[Entry]:
+        while True:
+            try:
+                return await threads.history(self._store, name)
+            except RedisError:
+                await asyncio.sleep(TICK)
