@@ -2,13 +2,29 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: dev test lint pins
+.PHONY: dev test test-slow test-browser chaos bench lint pins
 
 dev: $(INSTALLED)
 	@$(BIN)/regie dev $(ARGS)
 
 test: $(INSTALLED)
 	$(BIN)/pytest -q -n 3 --dist loadfile $(ARGS)
+
+# Needs nginx, prometheus and promtool on PATH.
+test-slow: $(INSTALLED)
+	$(BIN)/pytest -q -n 2 tests/slow $(ARGS)
+
+# Needs chromium and npm on PATH.
+test-browser: $(INSTALLED)
+	cd tests/browser && npm ci --silent
+	$(BIN)/pytest -q tests/browser $(ARGS)
+
+chaos: $(INSTALLED)
+	$(BIN)/python -m tests.chaos $(ARGS)
+
+bench: $(INSTALLED)
+	$(BIN)/pip install -q --no-deps -r bench/requirements.txt
+	$(BIN)/python -m bench $(ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -11,7 +11,7 @@ from starlette.types import Receive, Scope, Send
 from regie_gateway import openapi
 from regie_gateway.gateway import Gateway
 from regie_gateway.problems import explain
-from regie_gateway.routes import account, health, runs, short, threads
+from regie_gateway.routes import account, admin, ag_ui, ai_sdk, console, health, metrics, runs, short, threads
 from regie_gateway.streaming import DIRECT_SEND
 
 _ROUTERS = (
@@ -22,6 +22,11 @@ _ROUTERS = (
     threads.router,
     account.router,
     account.backends,
+    ai_sdk.router,
+    ag_ui.router,
+    admin.router,
+    metrics.router,
+    console.router,
     health.router,
 )
 

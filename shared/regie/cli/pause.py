@@ -1,0 +1,6 @@
+def pause() -> None:
+    pass
+
+
+def resume() -> None:
+    pass
