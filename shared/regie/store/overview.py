@@ -1,0 +1,103 @@
+"""The fleet as an operator sees it now. Metrics, the admin API and `regie status` all read it here.
+
+The work grows with the number of agents and processes, never with the number of runs or tenants.
+"""
+
+from msgspec import Struct
+
+from regie.states import Status
+from regie.store import Store, fleet, tenants
+from regie.store.keys import Scope
+from regie.store.records import AgentInfo, Process
+
+
+class Queue(Struct, kw_only=True):
+    """One agent's work.
+
+    `depth` counts the runs that wait for a worker, and not those behind another run of their thread. `waiting`
+    counts the runs that wait for an answer from their caller. A worker's slots count for each agent that it serves.
+    """
+
+    agent: str
+    depth: int
+    oldest_wait_seconds: float
+    running: int
+    waiting: int
+    workers: int
+    slots: int
+    free_slots: int
+    paused: bool
+    scripted: bool
+
+
+class Overview(Struct, kw_only=True):
+    """`redis_memory_used` is a share of Redis's limit, or 0 if it has none. A day is a UTC day."""
+
+    queues: list[Queue]
+    workers: list[Process]
+    gateways: list[Process]
+    used_slots: int
+    free_slots: int
+    paused_tenants: list[str]
+    spent_today_usd: float
+    daily_budget_usd: float
+    redis_memory_used: float
+
+
+async def read(store: Store) -> Overview:
+    processes = sorted(await fleet.processes(store), key=lambda process: process.id)
+    workers = [process for process in processes if process.role == "worker"]
+    return Overview(
+        queues=await _queues(store, await fleet.agents(store), workers),
+        workers=workers,
+        gateways=[process for process in processes if process.role == "gateway"],
+        used_slots=sum(worker.used for worker in workers),
+        free_slots=_free_slots(workers),
+        paused_tenants=await paused_tenants(store),
+        spent_today_usd=(await tenants.standing(store, Scope.fleet())).spent_usd,
+        daily_budget_usd=store.settings.daily_budget_usd,
+        redis_memory_used=await fleet.memory_used(store),
+    )
+
+
+async def paused_tenants(store: Store) -> list[str]:
+    scopes, stem = (scope.decode() for scope in await store.command("SMEMBERS", store.keys.paused())), Scope.tenant("")
+    return sorted(scope.removeprefix(stem) for scope in scopes if scope.startswith(stem))
+
+
+async def _queues(store: Store, agents: list[AgentInfo], workers: list[Process]) -> list[Queue]:
+    keys, now = store.keys, await store.now()
+    questions = [
+        question
+        for agent in agents
+        for question in (
+            ("ZCARD", keys.backlog(agent.name)),
+            ("ZRANGE", keys.backlog(agent.name), 0, 0, "WITHSCORES"),
+            ("ZCARD", keys.runs(Scope.agent(agent.name), Status.RUNNING)),
+            ("ZCARD", keys.runs(Scope.agent(agent.name), Status.WAITING)),
+            ("SISMEMBER", keys.paused(), Scope.agent(agent.name)),
+        )
+    ]
+    answers = iter(await store.together(*questions))
+    queues = []
+    for agent, depth, oldest, running, waiting, paused in zip(agents, *[answers] * 5, strict=True):
+        serving = [worker for worker in workers if agent.name in worker.agents and not worker.draining]
+        queues.append(
+            Queue(
+                agent=agent.name,
+                depth=depth,
+                oldest_wait_seconds=max(now - float(oldest[1]), 0) / 1000 if oldest else 0,
+                running=running,
+                waiting=waiting,
+                workers=len(serving),
+                slots=sum(worker.slots for worker in serving),
+                free_slots=_free_slots(serving),
+                paused=bool(paused),
+                scripted=agent.scripted,
+            )
+        )
+    return queues
+
+
+def _free_slots(workers: list[Process]) -> int:
+    return sum(max(worker.slots - worker.used, 0) for worker in workers if not worker.draining)
