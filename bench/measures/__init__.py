@@ -1,0 +1,4 @@
+"""One module for each measure, with `async def measure(model, plan) -> Report`."""
+
+DEFAULT = ("cpu", "first")
+ALL = (*DEFAULT,)

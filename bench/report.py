@@ -1,0 +1,63 @@
+"""What a measure is asked for, and what it finds."""
+
+from dataclasses import dataclass
+from typing import TypeVar
+
+from msgspec import Struct
+
+from bench.rig.contenders import PEER, RECIPE, REGIE
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Plan:
+    quick: bool = False
+    alone: bool = False
+    seconds: float | None = None
+
+    @property
+    def contenders(self) -> tuple[str, ...]:
+        return (REGIE,) if self.alone else (REGIE, RECIPE, PEER)
+
+    def size(self, full: T, quick: T) -> T:
+        return quick if self.quick else full
+
+    def window(self, full: float, quick: float = 1.5) -> float:
+        return self.seconds or self.size(full, quick)
+
+
+class Verdict(Struct):
+    what: str
+    measured: str
+    target: str
+    met: bool
+
+
+class Report(Struct):
+    rows: list[dict[str, str]] = []
+    """A table: each row by its columns' headings."""
+    verdicts: list[Verdict] = []
+    figures: dict[str, float] = {}
+    """For the chart and the sizing page."""
+    conditions: str = ""
+
+    def at_most(self, what: str, value: float, bound: float, unit: str = "") -> None:
+        self.verdicts.append(Verdict(what, amount(value, unit), f"≤ {_with_unit(f'{bound:,g}', unit)}", value <= bound))
+
+    def at_least(self, what: str, value: float, bound: float, unit: str = "") -> None:
+        self.verdicts.append(Verdict(what, amount(value, unit), f"≥ {_with_unit(f'{bound:,g}', unit)}", value >= bound))
+
+
+def amount(value: float, unit: str = "") -> str:
+    """To about three digits."""
+    decimals = 0 if isinstance(value, int) or abs(value) >= 100 else 1 if abs(value) >= 10 else 2
+    return _with_unit(f"{value:,.{decimals}f}", unit)
+
+
+def shares(by_role: dict[str, float]) -> str:
+    return ", ".join(f"{role} {amount(value)}" for role, value in by_role.items())
+
+
+def _with_unit(number: str, unit: str) -> str:
+    return number + unit if unit in ("", "×", "%") else f"{number} {unit}"

@@ -1,0 +1,1 @@
+"""The instrument: the paced model, the clients, and the processes under test."""

@@ -1,0 +1,126 @@
+"""The paced model and the three contenders, as running processes."""
+
+import itertools
+import sys
+from collections.abc import AsyncIterator, Iterable
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from bench.rig.client import Request, call, stream
+from bench.rig.cue import Cue
+from bench.rig.processes import ROOT, Group
+from regie import children
+from regie.local_redis import LocalRedis
+from regie.settings import Settings
+from regie.store import Store, credentials, fleet, tenants
+from tests.support.fleet import free_port
+
+REGIE, RECIPE, PEER = "Régie", "recipe", "Pydantic AI"
+AGENT, TENANT = "shop", "bench"
+_APPS = {RECIPE: "bench.servers.recipe:app", PEER: "bench.servers.peer:app"}
+_NO_LIMIT = 1_000_000
+_LIMITS = ("runs_per_minute", "max_running", "max_queued", "max_streams", "daily_budget_usd")
+_WARM_UP_RUNS = 20
+
+
+@dataclass
+class Model:
+    group: Group
+    port: int
+
+    @property
+    def environment(self) -> dict[str, str]:
+        return {"ANTHROPIC_BASE_URL": f"http://127.0.0.1:{self.port}", "ANTHROPIC_API_KEY": "paced"}
+
+    async def order(self, path: str) -> Any:
+        return (await call(Request.to(self.port, path))).json()
+
+
+class Server:
+    def __init__(self, name: str, model: Model, group: Group, ports: list[int], key: str = "") -> None:
+        self.name, self.model, self.group, self.key = name, model, group, key
+        self._ports = itertools.cycle(ports)
+
+    def request(self, path: str, body: object = None, key: str = "") -> Request:
+        """To each of its processes in turn."""
+        return Request.to(next(self._ports), path, body, key or self.key)
+
+    def run(self, cue: Cue, **fields: object) -> Request:
+        return self.request("/v1/runs", {"input": str(cue), **fields})
+
+    async def warm_up(self) -> None:
+        for _ in range(_WARM_UP_RUNS):
+            await self.group.until(lambda: call(self.run(Cue())))
+        await stream(self.run(Cue(deltas=3, tool_calls=1)))
+
+
+class Regie(Server):
+    def __init__(self, model: Model, group: Group, port: int, key: str, store: Store) -> None:
+        super().__init__(REGIE, model, group, [port], key)
+        self.store = store
+
+    async def add_workers(self, count: int, max_runs: int) -> None:
+        for _ in range(count):
+            self.group.spawn(
+                "worker", *children.REGIE, "worker", ROOT / "bench/servers/agents.py", "--max-runs", max_runs
+            )
+        await self.group.until(self._all_present)
+
+    async def redis_info(self, field: str) -> Any:
+        return (await self.store.redis.info())[field]
+
+    async def _all_present(self) -> bool:
+        present = {process.pid for process in await fleet.processes(self.store)}
+        return present >= {*self.group.pids["gateway"], *self.group.pids["worker"]}
+
+
+@asynccontextmanager
+async def paced_model() -> AsyncIterator[Model]:
+    with Group() as group:
+        model = Model(group, free_port())
+        group.spawn("model", sys.executable, "-m", "bench.rig.model", model.port)
+        await group.until(lambda: call(Request.to(model.port, "/closed")))
+        yield model
+
+
+@asynccontextmanager
+async def regie(model: Model, max_runs: int = 20_000, **settings: object) -> AsyncIterator[Regie]:
+    """Redis, a gateway and a worker. Only the limits, and `settings`, differ from the defaults."""
+    with Group(model.environment) as group:
+        redis, port = LocalRedis(group.folder / "redis", group.folder / "redis.sock"), free_port()
+        redis.start()
+        group.callback(redis.stop)
+        settings |= {"redis_url": redis.url, "daily_budget_usd": _NO_LIMIT}
+        group.environment |= {f"REGIE_{name.upper()}": str(value) for name, value in settings.items()}
+        group.spawn("gateway", *children.REGIE, "gateway", "--port", port)
+        async with Store(Settings(**settings), 1) as store:
+            await tenants.set_limits(store, TENANT, dict.fromkeys(_LIMITS, _NO_LIMIT))
+            server = Regie(model, group, port, await credentials.create_key(store, TENANT, "backend"), store)
+            await server.add_workers(1, max_runs)
+            group.pids["Redis"] = [redis.process.pid]
+            await server.warm_up()
+            yield server
+
+
+@asynccontextmanager
+async def contender(name: str, model: Model, processes: int = 1) -> AsyncIterator[Server]:
+    if name == REGIE:
+        async with regie(model) as server:
+            yield server
+        return
+    with Group(model.environment) as group:
+        ports = [free_port() for _ in range(processes)]
+        for port in ports:
+            options = ("--port", port, "--loop", "uvloop", "--http", "httptools")
+            group.spawn("server", sys.executable, "-m", "uvicorn", _APPS[name], *options)
+        server = Server(name, model, group, ports)
+        await server.warm_up()
+        yield server
+
+
+@asynccontextmanager
+async def line_up(names: Iterable[str], model: Model) -> AsyncIterator[list[Server]]:
+    """All up at once, so that they can take turns and share the machine's drift."""
+    async with AsyncExitStack() as stack:
+        yield [await stack.enter_async_context(contender(name, model)) for name in names]

@@ -1,0 +1,106 @@
+"""Many streams at once."""
+
+import asyncio
+import math
+from array import array
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from typing import TypeVar
+
+from bench.rig.client import Request, Stream
+from bench.rig.contenders import Server
+from bench.rig.cue import ENDLESS, RATE, Cue
+from bench.rig.meter import Meter
+
+T = TypeVar("T")
+
+USUAL_STREAMS = 200
+STEADY = Cue(deltas=ENDLESS)
+_SETTLE_SECONDS = 0.5
+
+
+def percentile_ms(microseconds: Sequence[int], percent: float) -> float:
+    return sorted(microseconds)[math.ceil(len(microseconds) * percent / 100) - 1] / 1000
+
+
+async def repeat(count: int, job: Callable[[int], Awaitable[T]], *, at_once: int = 20) -> list[T]:
+    """`job(0)` to `job(count - 1)`. The results are in the order in which they finished."""
+    numbers, results = iter(range(count)), []
+
+    async def lane() -> None:
+        for number in numbers:
+            results.append(await job(number))
+
+    await asyncio.gather(*(lane() for _ in range(min(at_once, count))))
+    return results
+
+
+class Crowd:
+    """Streams that pool their deltas' delays."""
+
+    def __init__(self) -> None:
+        self.streams: list[Stream] = []
+        self.delays = array("q")
+
+    async def grow(self, count: int, request: Callable[[int], Request]) -> None:
+        """Open that many more, each up to its first delta."""
+
+        async def join(number: int) -> Stream:
+            return await (await Stream(self.delays).send(request(number))).first()
+
+        self.streams += await repeat(count, join)
+
+    async def finish(self) -> None:
+        for stream in self.streams:
+            await stream.finish()
+
+
+@asynccontextmanager
+async def flowing(
+    server: Server, streams: int = USUAL_STREAMS, request: Callable[[int], Request] | None = None
+) -> AsyncIterator[Crowd]:
+    """Streams that flow for as long as the block lasts, and must then end whole. `delays` begins with the block."""
+    crowd = Crowd()
+    await crowd.grow(streams, request or (lambda _: server.run(STEADY)))
+    await server.model.order("/start")
+    await asyncio.sleep(_SETTLE_SECONDS)
+    del crowd.delays[:]
+    yield crowd
+    await server.model.order("/stop")
+    await crowd.finish()
+
+
+@dataclass
+class Window:
+    """A steady stretch: nothing starts or ends in it."""
+
+    streams: int
+    meter: Meter
+    deltas: int
+    delays: Sequence[int]
+    """Also those of the deltas that were still on their way when it closed."""
+
+    @property
+    def cpu_per_delta(self) -> float:
+        """Microseconds, over all the server's processes."""
+        return self.meter.total / self.deltas * 1e6
+
+    @property
+    def cpu_by_role(self) -> dict[str, float]:
+        return {role: used / self.deltas * 1e6 for role, used in self.meter.roles.items()}
+
+    @property
+    def pace(self) -> float:
+        """The deltas that arrived in it, as a share of the nominal rate."""
+        return self.deltas / (self.streams * RATE * self.meter.elapsed)
+
+
+async def steady_window(
+    server: Server, seconds: float, streams: int = USUAL_STREAMS, request: Callable[[int], Request] | None = None
+) -> Window:
+    async with flowing(server, streams, request) as crowd:
+        with Meter(server) as meter:
+            await asyncio.sleep(seconds)
+        deltas = len(crowd.delays)
+    return Window(streams, meter, deltas, crowd.delays)

@@ -1,0 +1,1 @@
+"""What is measured: the same agent, served three ways."""
