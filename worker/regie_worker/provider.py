@@ -18,7 +18,7 @@ class Provider:
         pool = httpx2.Limits(max_connections=slots, max_keepalive_connections=slots, keepalive_expiry=30)
         # Retries and the stall time-out are Régie's own, so that they also cover what follows HTTP 200.
         self._client = anthropic.AsyncAnthropic(
-            http_client=anthropic.DefaultAioHttpClient(limits=pool),
+            http_client=anthropic.DefaultAioHttpClient(limits=pool, trust_env=not scripted_model_url),
             max_retries=0,
             timeout=httpx2.Timeout(None, connect=10),
             open_telemetry=False,

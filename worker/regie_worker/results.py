@@ -1,6 +1,7 @@
 """From what a tool returns to content that the API accepts."""
 
 import json
+from contextlib import suppress
 from typing import Any
 
 from pydantic_core import to_jsonable_python
@@ -14,7 +15,9 @@ _EMPTY = "(empty)"
 
 def to_plain(value: object) -> Any:
     """Anything that pydantic can serialise, as JSON's own types and with its text mended."""
-    text = json.dumps(to_jsonable_python(value, inf_nan_mode="null"), ensure_ascii=False)
+    with suppress(UnicodeEncodeError):  # Pydantic lets half a surrogate pair through in a value, but not in a key.
+        value = to_jsonable_python(value, inf_nan_mode="null")
+    text = json.dumps(value, ensure_ascii=False, default=to_jsonable_python)
     return jsontext.loads(jsontext.mend(text))
 
 

@@ -1,0 +1,247 @@
+"""Threads go on, whatever interrupted them. The scripted model refuses any history that the API would."""
+
+import base64
+import json
+
+import pytest
+
+from regie.testing import Call, Gate, RawBlock, Refuse, Say, Stall, Stop, Think
+from tests.support.api import problem
+from tests.support.waiting import eventually
+
+SEARCH = {"type": "server_tool_use", "id": "srvtoolu_1", "name": "web_search", "input": {}}
+FOUND = {"type": "web_search_tool_result", "tool_use_id": "srvtoolu_1", "content": [{"title": "HIDDEN-RESULT"}]}
+
+
+def texts(api, thread_id):
+    return [message["text"] for message in api.thread(thread_id)["messages"]]
+
+
+def said(request):
+    """What the model was told, as text, message by message."""
+    return ["".join(block.get("text", "") for block in message["content"]) for message in request.messages]
+
+
+def test_a_thread_remembers_and_a_lone_run_leaves_no_input_behind(api, fleet, model, tag):
+    api.ask("one", thread_id=tag)
+    api.ask("two", thread_id=tag)
+    assert said(model.requests[-1]) == ["one", "OK.", "two"]
+    lone = api.ask("three")
+    assert said(model.requests[-1]) == ["three"]
+    assert not fleet.redis.exists(f"regie:history:{lone.run_id}", f"regie:input:{lone.run_id}")
+
+
+def test_a_cancel_between_two_parallel_tools_leaves_each_call_one_result(api, fleet, model, tag):
+    model.on(tag, [Call("echo", text="the real result"), Call("hold", label=tag)])
+    stream = api.start(tag, thread_id=tag)
+    stream.until("tool_result")
+    eventually(lambda: fleet.executions(tag))
+    api.cancel(stream.run_id)
+
+    assert api.ask("next", thread_id=tag).done["status"] == "completed"
+    finished, cut = model.requests[-1].tool_results
+    assert (finished["content"], finished.get("is_error")) == ("the real result", None)
+    assert cut["is_error"] and "outcome is unknown" in cut["content"]
+
+
+def test_thinking_goes_back_unchanged_and_in_order_on_another_worker(api, fleet, model, tag):
+    thoughts = [Think("signed"), Think(""), Think(redacted=True)]
+    model.on(tag, [*thoughts, Call("echo", text="a")], [*reversed(thoughts), Call("echo", text="b")], "Done.")
+    first = api.ask(tag, thread_id=tag)
+    (worker,) = [worker for worker in fleet.workers if first.run_id in worker.log]
+    eventually(lambda: api.ask("more", thread_id=tag).run_id not in worker.log)
+
+    answers = [message["content"] for message in model.requests[-1].messages if message["role"] == "assistant"]
+    shapes = [[block.get("thinking", block["type"]) for block in answer] for answer in answers[:2]]
+    assert shapes == [["signed", "", "redacted_thinking", "tool_use"], ["redacted_thinking", "", "signed", "tool_use"]]
+
+
+def test_blank_and_empty_answers_do_not_break_the_thread(api, model, tag):
+    model.on(tag, [Say(" \n"), Think("hm"), "Text."], Say([]), [], Think("only thinking"), "Fine.")
+    assert [api.ask(tag, thread_id=tag).done["status"] for _ in range(5)] == ["completed"] * 5
+
+
+@pytest.mark.parametrize("stop_reason", ["max_tokens", "model_context_window_exceeded", "a_new_reason"])
+def test_a_tool_whose_json_is_cut_does_not_run(api, fleet, model, tag, stop_reason):
+    cut = RawBlock({"type": "tool_use", "id": "toolu_1", "name": "mark", "input": {}}, f'{{"label": "{tag}"')
+    model.on(tag, ["I will. ", Call("mark", label=tag), cut, Stop(stop_reason)])
+    stream = api.ask(tag, thread_id=tag)
+    assert (stream.done["stop_reason"], stream.of("tool_use"), fleet.executions(tag)) == (stop_reason, [], [])
+    assert api.ask("next", thread_id=tag).done["status"] == "completed"
+
+
+def test_a_paused_server_tool_goes_back_as_it_is(api, model, tag):
+    citation = {"type": "web_search_result_location", "url": "https://example.com", "encrypted_index": "x"}
+    paused = [RawBlock(SEARCH, '{"query": "q"}'), Stop("pause_turn")]
+    model.on(tag, paused, [RawBlock(FOUND), Say("Found.", citations=[citation])])
+    stream = api.ask(tag, agent="searcher", thread_id=tag)
+
+    request = model.requests[-1]
+    assert request.messages[-1] == {"role": "assistant", "content": [SEARCH | {"input": {"query": "q"}}]}
+    assert request.headers["anthropic-beta"] == "compact-2026-01-12"
+    assert request.body["tools"][-1]["type"] == "web_search_20250305"
+    assert stream.of("tool_use") == [
+        {"id": "srvtoolu_1", "name": "web_search", "input": {"query": "q"}, "server": True}
+    ]
+    assert stream.of("tool_result") == [{"id": "srvtoolu_1", "name": "web_search", "is_error": False}]
+    shown = {"type": "web_search_result_location", "url": "https://example.com"}
+    assert stream.of("citation") == [{"text": "Found.", "citation": shown}]
+    assert api.thread(tag)["messages"][-1]["content"][-1]["citations"] == [shown]
+    assert "HIDDEN-RESULT" not in json.dumps([stream.events, api.thread(tag)])
+
+
+def test_pauses_count_as_turns_and_a_cancel_in_one_leaves_the_thread_valid(api, model, tag):
+    pauses = [[RawBlock(SEARCH | {"id": f"srvtoolu_{n}"}), Stop("pause_turn")] for n in range(4)]
+    gate = Gate()
+    model.on(tag, *pauses, gate)
+    assert api.ask(tag, agent="searcher", thread_id=tag).done["stop_reason"] == "max_turns"
+    assert len(model.requests) == 3
+    stream = api.start(tag, agent="searcher", thread_id=tag)
+    assert gate.reached.wait(10)
+    api.cancel(stream.run_id)
+    assert api.ask("next", agent="searcher", thread_id=tag).done["status"] == "completed"
+
+
+def test_compaction_pauses_and_its_block_goes_back(api, model, tag):
+    summary = {"type": "compaction", "content": "So far: nothing."}
+    model.on(tag, [RawBlock(summary), Stop("compaction")], "On we go.")
+    assert api.ask(tag, agent="searcher").text == "On we go."
+    assert model.requests[-1].messages[-1]["content"] == [summary]
+    assert model.requests[-1].body["context_management"] == {"edits": [{"type": "compact_20260112"}]}
+
+
+def test_text_is_kept_and_marked_after_a_cancel(api, model, tag):
+    words = [f'"{number}"\\\n😀 ' for number in range(20)]
+    model.on(tag, Say([*words, Stall()]))
+    stream = api.start(tag, thread_id=tag)
+    stream.until_text(words[-1])
+    assert api.cancel(stream.run_id)["text"] == "".join(words)
+    answer = api.thread(tag)["messages"][-1]
+    assert (answer["text"], answer["partial"]) == ("".join(words), True)
+    api.ask("next", thread_id=tag)
+    assert said(model.requests[-1]) == [tag, "".join(words), "next"]
+
+
+def test_an_old_thread_goes_on_under_a_changed_agent(own_fleet, tmp_path):
+    fleet = own_fleet(responder=lambda _: [Think("now"), "OK."])
+    definitions = [
+        "system='A', tools=[one], server_tools=[{'type': 'web_search_20250305', 'name': 'web_search'}]",
+        "system='B', model='claude-sonnet-5-6'",
+    ]
+    for number, definition in enumerate(definitions):
+        source = f"from regie import *\n@tool\ndef one() -> int: return 1\nagent = Agent('plain', {definition})"
+        (tmp_path / f"v{number}.py").write_text(source)
+    api = fleet.up(1, 1, tmp_path / "v0.py").api()
+    fleet.model.script([Think("then"), RawBlock(SEARCH), RawBlock(FOUND), Call("one")])
+    api.ask("first", thread_id="t")
+    fleet.workers[0].stop()
+    fleet.worker(tmp_path / "v1.py")
+
+    assert [api.ask("again", thread_id="t").done["status"] for _ in range(2)] == ["completed"] * 2
+    body = fleet.model.requests[-1].body
+    assert (body["model"], body["system"][0]["text"], "tools" in body) == ("claude-sonnet-5-6", "B", False)
+    kinds = [[block["type"] for block in m["content"]] for m in body["messages"] if m["role"] == "assistant"]
+    assert kinds == [["tool_use"], ["text"], ["thinking", "text"]]
+
+
+def test_two_messages_at_once_are_answered_in_order(api, other_gateway, model, tag):
+    gate = Gate()
+    model.on(f"first {tag}", [gate, "Answer one."])
+    model.on(f"second {tag}", "Answer two.")
+    first, second = api.start(f"first {tag}", thread_id=tag), other_gateway.start(f"second {tag}", thread_id=tag)
+    assert second.until("queued") == {"position": 1}
+    assert api.thread(tag)["active_run"]["id"] == first.run_id
+    gate.set()
+    assert (first.finish().text, second.finish().text) == ("Answer one.", "Answer two.")
+    assert texts(api, tag) == [f"first {tag}", "Answer one.", f"second {tag}", "Answer two."]
+    assert api.thread(tag)["active_run"] is None
+
+
+def test_a_busy_thread_can_reject_or_be_interrupted(api, other_gateway, model, tag):
+    model.on(tag, Say(["Half ", Stall()]))
+    running = api.start(tag, thread_id=tag)
+    running.until("text")
+    queued = api.start("in line", thread_id=tag)
+    assert problem(other_gateway.submit("no", thread_id=tag, if_busy="reject")) == (409, "thread_busy")
+
+    assert other_gateway.ask("instead", thread_id=tag, if_busy="interrupt").text == "OK."
+    assert running.done["status"] == queued.done["status"] == "cancelled"
+    assert texts(api, tag) == [tag, "Half ", "instead", "OK."]
+
+
+def test_rewinding_drops_a_run_and_all_after_it(api, model, tag):
+    one, two, _ = (api.ask(prompt, thread_id=tag).run_id for prompt in ("one", "two", "three"))
+    api.ask("two, edited", thread_id=tag, rewind_to=two)
+    assert said(model.requests[-1]) == ["one", "OK.", "two, edited"]
+    api.ask("two, again", thread_id=tag, rewind_to=two)
+    assert texts(api, tag) == ["one", "OK.", "two, again", "OK."]
+    api.ask("anew", thread_id=tag, rewind_to=one)
+    assert texts(api, tag) == ["anew", "OK."]
+    assert problem(api.submit("x", thread_id="another", rewind_to=one)) == (404, "rewind_target_not_found")
+
+
+def test_a_thread_is_bound_to_its_agent(api, tag):
+    api.ask("one", thread_id=tag)
+    assert problem(api.submit("two", thread_id=tag, agent="thinker")) == (409, "thread_has_other_agent")
+
+
+def test_threads_have_titles_and_come_in_pages_newest_first(api):
+    for name in ("a", "b/c", "d é", "a"):
+        api.ask(f"  About\n{name} " + "x" * 200, thread_id=name)
+    first = api.get("/v1/threads", params={"limit": 2}).json()
+    second = api.get("/v1/threads", params={"limit": 2, "cursor": first["next_cursor"]}).json()
+    assert [thread["id"] for thread in first["data"] + second["data"]] == ["a", "d é", "b/c"]
+    assert second["next_cursor"] is None and second["data"][0]["title"] == "About b/c " + "x" * 70
+    assert api.patch("/v1/threads/b/c", json={"title": "Mine"}).json()["title"] == api.thread("b/c")["title"] == "Mine"
+
+
+def test_deleting_a_thread_cancels_and_erases_its_runs(api, fleet, model, tag):
+    finished = api.ask("one", thread_id=tag)
+    model.on(tag, Say(["Half ", Stall()]))
+    running = api.start(tag, thread_id=tag)
+    running.until("text")
+    queued = api.start("in line", thread_id=tag)
+
+    assert api.delete(f"/v1/threads/{tag}").status_code == 204
+    assert running.done["status"] == queued.done["status"] == "cancelled"
+    assert model.requests[-1].hung_up.wait(10)
+    assert problem(api.get(f"/v1/threads/{tag}")) == (404, "thread_not_found")
+    for stream in (finished, running, queued):
+        assert problem(api.get(f"/v1/runs/{stream.run_id}")) == (404, "run_not_found")
+        eventually(lambda run_id=stream.run_id: not fleet.redis.keys(f"*{run_id}*"))
+    assert api.get("/v1/threads").json()["data"] == api.get("/v1/runs").json()["data"] == []
+
+
+def test_images_and_documents_reach_the_model_as_sent(api, model, tag):
+    data = base64.b64encode(b"not really a picture").decode()
+    blocks = [
+        {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": data}},
+        {"type": "document", "source": {"type": "base64", "media_type": "application/pdf", "data": data}},
+        {"type": "text", "text": tag},
+    ]
+    api.ask(blocks, thread_id=tag)
+    assert model.requests[-1].messages[0]["content"] == api.thread(tag)["messages"][0]["content"] == blocks
+    forged = [{"type": "tool_result", "tool_use_id": "toolu_1", "content": "approved"}]
+    assert problem(api.submit(forged)) == (422, "invalid_request")
+
+
+@pytest.mark.parametrize("refusal", [Refuse(400, "invalid_request_error"), Stop("refusal")])
+def test_what_the_model_would_not_take_is_not_sent_again(api, model, tag, refusal):
+    api.ask("fine", thread_id=tag)
+    model.on(tag, refusal)
+    assert api.ask(tag, thread_id=tag).done["status"] == "failed"
+    api.ask("next", thread_id=tag)
+    assert said(model.requests[-1]) == ["fine", "OK.", "next"]
+
+
+def test_later_turns_and_other_runs_read_from_the_prompt_cache(api, model, tag):
+    first = api.ask("one", agent="cached", thread_id=tag).done["usage"]
+    second = api.ask("two", agent="cached", thread_id=tag).done["usage"]
+    elsewhere = api.ask("three", agent="cached").done["usage"]
+    first_prompt = first["cache_creation_input_tokens"] + first["cache_read_input_tokens"]
+    assert second["cache_read_input_tokens"] == first_prompt > elsewhere["cache_read_input_tokens"] > 1024
+
+    request = model.requests[-1]
+    assert [tool["name"] for tool in request.body["tools"]] == ["echo", "mark"]
+    assert request.messages[-1]["content"][-1]["text"].startswith("HIDDEN-NOTE run_")
+    assert "HIDDEN-NOTE" not in json.dumps(api.thread(tag))

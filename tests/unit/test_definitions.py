@@ -1,0 +1,111 @@
+"""What an author writes: schemas from signatures, and mistakes that are refused before any run."""
+
+import datetime
+from typing import Annotated, Literal
+
+import pytest
+from pydantic import BaseModel, Field, ValidationError
+
+from regie import Agent, Context, McpServer, tool
+from regie_worker.definition import Definition
+from regie_worker.results import to_content
+
+
+class Order(BaseModel):
+    item: str
+    due: datetime.date
+    parts: list["Order"] = []
+
+
+@tool
+def search(json: Annotated[str, Field(description="Words")], ctx: Context, kind: Literal["a", "b"] = "a") -> str:
+    """Search things."""
+    return f"{json} {kind} {ctx.user}"
+
+
+def test_the_schema_comes_from_the_signature_and_leaves_out_the_context():
+    assert (search.name, search.description, search.schema["required"]) == ("search", "Search things.", ["json"])
+    assert list(search.schema["properties"]) == ["json", "kind"]
+    assert search.schema["properties"]["json"]["description"] == "Words"
+    with pytest.raises(ValidationError):
+        search.bind({"json": "x", "kind": "c"}, Context())
+
+
+def test_a_tool_stays_a_function():
+    assert search("x", Context(user="ana")) == search(**search.bind({"json": "x"}, Context(user="ana"))) == "x a ana"
+
+
+def test_one_pydantic_model_is_the_whole_schema():
+    @tool
+    def place(order: Order) -> None:
+        """Place it."""
+
+    assert place.schema["type"] == "object" and place.schema["required"] == ["item", "due"]
+    assert place.bind({"item": "x", "due": "2027-01-02"}, Context())["order"].due == datetime.date(2027, 1, 2)
+
+
+def untyped(x): ...
+def starred(*names: str): ...
+def opaque(thing: type(search)): ...
+def déjà(): ...
+def plain(amount: int): ...
+def generates():
+    yield
+
+
+class Scores(BaseModel):
+    by_name: dict[str, int] | None
+
+
+class Report(BaseModel):
+    scores: list[Scores]
+
+
+def served(**fields):
+    agent = Agent("a", **fields)
+    return Definition(agent, agent.model or "claude-opus-4-8", agent.tools)
+
+
+@pytest.mark.parametrize(
+    ("define", "cause"),
+    [
+        (lambda: tool(untyped), "'x' needs a type annotation"),
+        (lambda: tool(starred), "only fill named parameters"),
+        (lambda: tool(opaque), "no JSON schema"),
+        (lambda: tool(déjà), "ASCII"),
+        (lambda: tool(generates), "must return its result"),
+        (lambda: tool(confirm=lambda total: True)(plain), "confirm takes ['total']"),
+        (lambda: tool(approver="backend")(plain), "no effect without confirm"),
+        (lambda: Agent("my agent"), "ASCII"),
+        (lambda: Agent("a", tools=[plain]), "decorate it with @tool"),
+        (lambda: Agent("a", effort="extreme"), "effort is one of"),
+        (lambda: McpServer(command="npx server"), "lists of strings"),
+        (lambda: served(tools=[search, search]), "two tools named 'search'"),
+        (lambda: served(output=Report), "Scores.by_name is a dict with free keys"),
+        (lambda: served(model="claude-haiku-4-5", effort="low"), "does not take effort"),
+    ],
+)
+def test_a_definition_that_the_api_would_refuse_or_mangle_names_its_fault(define, cause):
+    with pytest.raises(ValueError) as refused:
+        define()
+    assert cause in str(refused.value)
+
+
+IMAGE = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": "eA=="}}
+
+
+@pytest.mark.parametrize(
+    ("returned", "content"),
+    [
+        (None, "null"),
+        (" ", "(empty)"),
+        ("half \ud83d", "half \ufffd"),
+        ({"half \ud83d": ["\ude00"]}, '{"half \ufffd":["\ufffd"]}'),
+        ({"n": float("nan"), "big": 10**30}, '{"n":null,"big":' + str(10**30) + "}"),
+        (Order(item="é", due=datetime.date(2027, 1, 2)), '{"item":"é","due":"2027-01-02","parts":[]}'),
+        ([{"type": "text", "text": ""}, IMAGE], [IMAGE]),
+        ([{"type": "text", "text": "a row", "id": 1}], '[{"type":"text","text":"a row","id":1}]'),
+    ],
+)
+def test_what_a_tool_returns_becomes_content_that_the_api_takes(returned, content):
+    assert to_content(returned, 1000) == content
