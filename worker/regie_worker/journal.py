@@ -40,6 +40,7 @@ class Journal:
         self._kind: type[Text | Thinking] = Text
         self._pieces: list[str] = []
         self._waiters: list[asyncio.Future[str | None]] = []
+        self._answered_next: list[asyncio.Future[str | None]] = []
 
     def delta(self, kind: type[Text | Thinking], piece: str) -> None:
         """Merged with its neighbours, and written at the flusher's next beat."""
@@ -97,17 +98,30 @@ class Journal:
             self._lost = True
             if self.task and not self._closed:
                 self.task.cancel()
+                self.step(Events([]))  # By its number, the store can tell whether it has forgotten earlier writes.
 
     @property
     def has_news(self) -> bool:
         return bool(self._pieces or self._events or self._steps or self._waiters)
 
-    def take(self) -> tuple[Write, list[asyncio.Future[str | None]]]:
+    def take(self) -> Write:
+        """The next write. The flusher calls `answer` before it takes another."""
         self._seal_pieces()
-        self._writes += 1
-        taken = (self.run.id, self.lease, self._writes, self._events, self._steps), self._waiters
-        self._events, self._steps, self._waiters = [], [], []
-        return taken
+        write = self.run.id, self.lease, self._writes + 1, self._events, self._steps
+        self._events, self._steps, self._waiters, self._answered_next = [], [], [], self._waiters
+        return write
+
+    def answer(self, verdict: str | None) -> None:
+        if verdict and verdict.startswith("error"):
+            log.error("a write failed; the run will be taken over", run_id=self.run.id, error=verdict)
+            verdict = leases.LOST
+        for waiter in self._answered_next:
+            if not waiter.done():
+                waiter.set_result(verdict)
+        if verdict == leases.LOST:
+            self.lose()
+        else:
+            self._writes += 1
 
     def _seal_pieces(self) -> None:
         if self._pieces:
@@ -137,18 +151,10 @@ class Flusher:
             await self._wanted.wait()
             self._wanted.clear()
             journals, self._urgent = self._urgent, {}
-            batch = [(journal, *journal.take()) for journal in journals if journal.has_news]
-            verdicts = await self._write([write for _, write, _ in batch]) if batch else {}
-            for place, (journal, _, waiters) in enumerate(batch):
-                verdict = verdicts.get(place)
-                if verdict and verdict.startswith("error"):
-                    log.error("a write failed; the run will be taken over", run_id=journal.run.id, error=verdict)
-                    verdict = leases.LOST
-                for waiter in waiters:
-                    if not waiter.done():
-                        waiter.set_result(verdict)
-                if verdict == leases.LOST:
-                    journal.lose()
+            if batch := [journal for journal in journals if journal.has_news]:
+                verdicts = await self._write([journal.take() for journal in batch])
+                for place, journal in enumerate(batch):
+                    journal.answer(verdicts.get(place))
 
     def _beat(self) -> None:
         self._urgent |= self._patient

@@ -4,7 +4,9 @@
 
 local STEPS = {}
 
-function STEPS.events(run, step) append(run, step.events) end
+function STEPS.events(run, step)
+  if step.events[1] then append(run, step.events) end
+end
 
 function STEPS.record(run, step) add_entry(run, step.entry_json) end
 
