@@ -1,10 +1,7 @@
 """The `REGIE_*` settings. docs/settings.md is generated from this file."""
 
-import os
-from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from dotenv import dotenv_values
 from pydantic import (
     BaseModel,
     BeforeValidator,
@@ -19,8 +16,10 @@ from pydantic import (
     field_validator,
     model_validator,
 )
+from pydantic_core import ErrorDetails
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict, SettingsError
 
+from regie import environment
 from regie.errors import SetupError
 
 MINUTE, HOUR, DAY = 60, 3600, 86400
@@ -50,7 +49,8 @@ class Settings(BaseSettings):
     """`redis://`, `rediss://`, `unix://`, or `redis+sentinel://host:port,host:port/service` (also with
     `rediss`). Unset: the `regie dev` server of the current folder."""
     redis_password: SecretStr | None = None
-    """Redis's password as it is, for one that would need escaping in the URL."""
+    """Redis's password as it is, for one that would need escaping in the URL.
+    It counts only with `REGIE_REDIS_URL`."""
     redis_prefix: str = Field(default="regie", pattern=r"^[A-Za-z0-9_.:-]{1,64}$")
     """Put before every key and channel."""
     redis_connections: PositiveInt = 8
@@ -70,7 +70,7 @@ class Settings(BaseSettings):
     """Origins whose pages may call the API, separated by commas."""
     max_body_bytes: PositiveInt = 32 * 1024 * 1024
     """The largest request body."""
-    jwt_jwks_url: str | None = None
+    jwt_jwks_url: str | None = Field(default=None, pattern=r"(?i)^https?://")
     """Where an identity provider publishes its keys. Set all four `JWT` settings, or none."""
     jwt_issuer: str | None = None
     """The `iss` that its tokens must have."""
@@ -82,17 +82,17 @@ class Settings(BaseSettings):
     disconnect_grace: NonNegativeFloat = 5
     """Seconds that a run outlives its last viewer, unless the request or the agent says otherwise."""
     max_disconnect_grace: NonNegativeFloat = 2 * MINUTE
-    """The cap on any grace."""
+    """The cap on any grace, in seconds."""
     heartbeat_seconds: PositiveFloat = 15
-    """A silent stream gets a comment this often."""
+    """Seconds of silence after which a stream gets a comment."""
     flush_seconds: PositiveFloat = 0.04
-    """How long a delta may wait in the worker to share a write with its neighbours."""
+    """Seconds that a delta may wait in the worker to share a write with its neighbours."""
     lease_seconds: float = Field(default=8, ge=1)
     """A process that is silent for this long has its runs taken over and its viewers dropped."""
     queue_timeout: PositiveFloat = 5 * MINUTE
     """Seconds that a run may wait for a worker."""
     background_queue_timeout: PositiveFloat = DAY
-    """The same for a background run."""
+    """Seconds that a background run may wait for a worker."""
     run_timeout: PositiveFloat = HOUR
     """Seconds that a run may spend on workers, in all."""
     confirm_timeout: PositiveFloat = DAY
@@ -116,9 +116,9 @@ class Settings(BaseSettings):
     """Seconds after its last run that a thread is deleted. Unset: threads stay."""
 
     log_level: Annotated[Literal["debug", "info", "warning", "error"], AnyCase] = "info"
-    """The least severe log lines to write."""
+    """The least severe log lines to write: `debug`, `info`, `warning` or `error`."""
     log_format: Annotated[Literal["json", "text"], AnyCase] = "json"
-    """`regie dev` uses `text`."""
+    """`json` is one object a line. `regie dev` uses `text`, which is for people."""
     log_error_text: bool = False
     """Also log the messages of exceptions and provider errors, which can quote prompts and tool data.
     `regie dev` turns it on."""
@@ -127,7 +127,14 @@ class Settings(BaseSettings):
     @classmethod
     def _trim(cls, values: dict[str, Any]) -> dict[str, Any]:
         trimmed = {name: value.strip() if isinstance(value, str) else value for name, value in values.items()}
+        if not trimmed.get("redis_url"):  # One `.env` serves both compose and `regie dev`, whose Redis has no password.
+            trimmed.pop("redis_password", None)
         return {name: value for name, value in trimmed.items() if value != ""}
+
+    @field_validator("model")
+    @classmethod
+    def _spell_model(cls, value: str) -> str:
+        return value.lower() if value.lower().startswith("claude-") else value
 
     @field_validator("cors_origins", mode="before")
     @classmethod
@@ -144,25 +151,28 @@ class Settings(BaseSettings):
         names = ("jwt_jwks_url", "jwt_issuer", "jwt_audience", "jwt_tenant")
         missing = [f"REGIE_{name.upper()}" for name in names if getattr(self, name) is None]
         if 0 < len(missing) < len(names):
-            raise ValueError(f"an identity provider also needs {', '.join(missing)}")
+            raise ValueError(f"An identity provider also needs {', '.join(missing)}")
         return self
 
 
 def load_settings() -> Settings:
     """Read the environment, after adding to it what `.env` in the current folder holds."""
+    environment.add_dotenv()
+    environment.tidy_model_variables()
+    environment.refuse_misspellings(Settings.model_fields)
     try:
-        for name, value in dotenv_values(Path(".env"), encoding="utf-8-sig").items():
-            if value:
-                ours = name.upper().startswith(("REGIE_", "ANTHROPIC_"))
-                os.environ.setdefault(name.upper() if ours else name, value)
         return Settings()
-    except UnicodeDecodeError:
-        raise SetupError(".env is not UTF-8 text. Save it as UTF-8.") from None
-    except SettingsError:
-        raise SetupError("REGIE_PRICES is not valid JSON.") from None
+    except SettingsError as error:
+        raise SetupError(f"REGIE_PRICES is not valid JSON: {error.__cause__}.") from None
     except ValidationError as invalid:
-        problems = [
-            f"REGIE_{'.'.join(map(str, error['loc'])).upper() or '*'}: {error['msg'].removeprefix('Value error, ')}"
-            for error in invalid.errors()
-        ]
-        raise SetupError("; ".join(problems)) from None
+        raise SetupError("; ".join(map(_describe, invalid.errors()))) from None
+
+
+def _describe(error: ErrorDetails) -> str:
+    problem = error["msg"].removeprefix("Value error, ")
+    match error["loc"]:
+        case (name,) if error["type"] != "value_error":
+            return f"REGIE_{str(name).upper()} is {error['input']!r}: {problem}"
+        case (name, *inner):
+            return f"{'.'.join([f'REGIE_{str(name).upper()}', *map(str, inner)])}: {problem}"
+    return problem

@@ -4,9 +4,11 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from opentelemetry import propagate, trace
+from opentelemetry import trace
+from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 from opentelemetry.util.types import AttributeValue
 
+_W3C = TraceContextTextMapPropagator()
 _tracer: trace.Tracer | None = None
 
 
@@ -21,7 +23,7 @@ def configure(service: str) -> None:
 
     provider = TracerProvider(resource=Resource.create({"service.name": os.getenv("OTEL_SERVICE_NAME", service)}))
     provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
-    trace.set_tracer_provider(provider)
+    # It is not made the global provider: libraries would then export spans that quote URLs and error messages.
     _tracer = provider.get_tracer("regie")
 
 
@@ -40,7 +42,7 @@ def span(
         return
     with _tracer.start_as_current_span(
         name,
-        context=propagate.extract({"traceparent": parent}) if parent else None,
+        context=_W3C.extract({"traceparent": parent}) if parent else None,
         kind=kind,
         attributes=attributes,
         start_time=start_ms and start_ms * 1_000_000,
@@ -63,5 +65,5 @@ def traceparent() -> str | None:
     """The current span, in the form that another process continues from."""
     carrier: dict[str, str] = {}
     if _tracer is not None:
-        propagate.inject(carrier)
+        _W3C.inject(carrier)
     return carrier.get("traceparent")
