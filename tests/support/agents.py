@@ -89,9 +89,9 @@ async def kill_worker() -> str:
 
 
 @tool(show_result=True)
-async def whoami(ctx: Context) -> dict:
+def whoami(ctx: Context) -> dict:
     """Report the context."""
-    await ctx.progress("looking", step=1)
+    asyncio.run(ctx.progress("looking", step=1))
     names = ("tenant", "user", "run_id", "thread_id", "claims", "metadata", "state", "idempotency_key")
     return {name: getattr(ctx, name) for name in names}
 

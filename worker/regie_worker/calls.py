@@ -37,6 +37,7 @@ class Calls:
         self._attempt, self._journal = attempt, attempt.journal
         self._tools = attempt.definition.tools
         self._most_characters = most_characters
+        self._loop = asyncio.get_running_loop()
 
     async def settle(self, calls: Iterable[Call]) -> list[PendingCall]:
         """Give each call its result, except those that are returned: they wait for the caller."""
@@ -124,6 +125,8 @@ class Calls:
         self._journal.emit(ToolResult(call.id, call.name, is_error, content if shown else UNSET, denied))
 
     async def _progress(self, call: Call, message: str, data: dict[str, Any]) -> None:
-        if not call.returned:
+        if asyncio.get_running_loop() is not self._loop:  # A plain tool has called it with asyncio.run().
+            await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(self._progress(call, message, data), self._loop))
+        elif not call.returned:
             self._journal.emit(Progress(call.id, call.name, jsontext.mend(str(message)), to_plain(data) or None))
             await self._journal.keep_up()

@@ -17,6 +17,8 @@ from regie.history import Block
 log = structlog.get_logger()
 
 _CONNECT_TIMEOUT = 30
+_CONNECTION_IS_GONE = (mcp_types.CONNECTION_CLOSED, mcp_types.INVALID_REQUEST)
+"""The second is how the SDK reports a session that a restarted server no longer knows."""
 
 
 class McpConnection:
@@ -73,7 +75,7 @@ class McpConnection:
         try:
             result = await client.call_tool(name, arguments)
         except Exception as error:
-            if isinstance(error, mcp.MCPError) and error.code == mcp_types.INVALID_PARAMS:
+            if isinstance(error, mcp.MCPError) and error.code not in _CONNECTION_IS_GONE:
                 raise ToolError(error.message) from None
             log.warning("an MCP server failed; it will be reconnected", server=self._name, exc_info=error)
             if self._client is connection:
@@ -101,7 +103,7 @@ class McpConnection:
                 httpx2.AsyncClient(
                     headers=dict(self._server.headers), timeout=httpx2.Timeout(None, connect=10)
                 ) as http,
-                mcp.Client(self._transport(http)) as connected,
+                mcp.Client(self._transport(http), validate_tool_results=False) as connected,
             ):
                 connecting.reschedule(None)
                 client.set_result(connected)
