@@ -1,0 +1,95 @@
+"""A thread as the AI SDK's `UIMessage[]`: the messages that its streams built."""
+
+import base64
+from collections.abc import Sequence
+from typing import Any
+
+from regie.events import PendingCall
+from regie.history import Block, Question
+from regie.views import MessageView
+from regie_gateway.protocols import ai_sdk_parts
+from regie_gateway.protocols.ai_sdk_parts import Part
+from regie_gateway.protocols.posted import question_id
+from regie_gateway.protocols.translation import UNFINISHED
+
+
+def ui_message(message: MessageView, *, under_way: bool, asked: Sequence[PendingCall]) -> dict[str, Any]:
+    """`asked` has the pending calls that the reader may answer."""
+    if message.role == "user":
+        id = question_id(Question(message.run_id, message.content, message.label))
+        return {"id": id, "role": "user", "parts": [_input_part(block) for block in message.content]}
+    answer = _Answer()
+    for block in message.content:
+        answer.add(block)
+    answer.leave_open(asked if under_way else None)
+    metadata = {"metadata": {"partial": True}} if message.partial else {}
+    return {"id": message.run_id, "role": "assistant", "parts": answer.parts, **metadata}
+
+
+def _input_part(block: Block) -> Part:
+    if block["type"] == "text":
+        return {"type": "text", "text": block["text"]}
+    source = block["source"]
+    if source["type"] == "url":
+        media_type, url = "image/*" if block["type"] == "image" else "application/pdf", source["url"]
+    else:
+        data = source["data"] if source["type"] == "base64" else base64.b64encode(source["data"].encode()).decode()
+        media_type, url = source["media_type"], f"data:{source['media_type']};base64,{data}"
+    name = {"filename": block["title"]} if "title" in block else {}
+    return {"type": "file", "mediaType": media_type, "url": url, **name}
+
+
+class _Answer:
+    def __init__(self) -> None:
+        self.parts: list[Part] = [{"type": "step-start"}]
+        self._calls: dict[str, Part] = {}
+        self._within_step: set[str] = set()
+        """The calls that the model's provider ran, in the middle of a turn."""
+        self._prose: Part | None = None
+        self._step_is_over = False
+
+    def add(self, block: Block) -> None:
+        if self._step_is_over and block["type"] != "tool_result":
+            self._step_is_over = False
+            self.parts.append({"type": "step-start"})
+        match block["type"]:
+            case "text" | "thinking":
+                self._add_prose("text" if block["type"] == "text" else "reasoning", block)
+            case "tool_use":
+                call = {"type": f"tool-{block['name']}", "toolCallId": block["id"], "input": block["input"]}
+                self._calls[block["id"]] = call | {"state": "input-available", "providerExecuted": True}
+                self.parts.append(self._calls[block["id"]])
+                self._prose = None
+                if block.get("server"):
+                    self._within_step.add(block["id"])
+            case "tool_result":
+                self._calls.pop(block["id"], {}).update(_outcome(block))
+                self._step_is_over = block["id"] not in self._within_step
+            case "result":
+                self.parts.append(ai_sdk_parts.result(block["output"]))
+
+    def leave_open(self, asked: Sequence[PendingCall] | None) -> None:
+        """Mark the calls that have no result. With None, they never will."""
+        if asked is None:
+            for part in self._calls.values():
+                part.update(state="output-error", errorText=UNFINISHED)
+        for call in asked or ():
+            approval = {"state": "approval-requested", "approval": {"id": call.id}}
+            self._calls.get(call.id, {}).update(approval if call.needs == "approval" else {"providerExecuted": False})
+
+    def _add_prose(self, kind: str, block: Block) -> None:
+        """Citations split a text into blocks, but Markdown needs it whole."""
+        if not self._prose or self._prose["type"] != kind:
+            self._prose = {"type": kind, "text": "", "state": "done"}
+            self.parts.append(self._prose)
+        self._prose["text"] += block["text"]
+        for source in map(ai_sdk_parts.source, block.get("citations", ())):
+            if source not in self.parts:
+                self.parts.append(source)
+
+
+def _outcome(block: Block) -> Part:
+    if block.get("denied"):
+        return {"state": "output-denied", "approval": {"id": block["id"], "approved": False}}
+    state, fields = ai_sdk_parts.tool_outcome(block.get("content"), is_error=block["is_error"])
+    return {"state": state, **fields}

@@ -1,0 +1,34 @@
+"""The parts of the AI SDK's messages, which its stream and its history spell alike."""
+
+from contextlib import suppress
+from typing import Any
+
+from regie import jsontext
+from regie.history import Block
+from regie_gateway.protocols.translation import FAILED, HIDDEN
+
+Part = dict[str, Any]
+
+
+def tool_outcome(content: object, *, is_error: bool) -> tuple[str, Part]:
+    """The state of a call that has run, and its fields. `content` is neither text nor blocks when it is hidden."""
+    if is_error:
+        return "output-error", {"errorText": content if isinstance(content, str) else FAILED}
+    if isinstance(content, str) and content.startswith(("{", "[")):
+        # A tool's dict or list reaches the model as JSON text, and a component wants it back as a value.
+        with suppress(ValueError, RecursionError):
+            return "output-available", {"output": jsontext.loads(content)}
+    return "output-available", {"output": content if isinstance(content, str | list) else HIDDEN}
+
+
+def source(citation: Block) -> Part:
+    title = citation.get("title") or citation.get("document_title")
+    if url := citation.get("url"):
+        return {"type": "source-url", "sourceId": url, "url": url} | ({"title": title} if title else {})
+    name = citation.get("source") or f"document-{citation.get('document_index', 0)}"
+    media_type = "application/pdf" if citation.get("type") == "page_location" else "text/plain"
+    return {"type": "source-document", "sourceId": name, "mediaType": media_type, "title": title or name}
+
+
+def result(output: Any) -> Part:
+    return {"type": "data-result", "id": "result", "data": output}

@@ -1,0 +1,82 @@
+"""What the Vercel AI SDK posts."""
+
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, StrictBool, model_validator
+from pydantic.alias_generators import to_camel
+
+from regie.history import Block
+from regie_gateway.protocols import posted
+from regie_gateway.requests import Decision, Name
+
+
+class _Camel(BaseModel):
+    model_config = ConfigDict(alias_generator=to_camel)
+
+
+class _Approval(_Camel):
+    approved: StrictBool | None = None
+    reason: str | None = None
+
+
+class _Part(_Camel):
+    type: str
+    text: str = ""
+    url: str = ""
+    media_type: str | None = None
+    filename: str | None = None
+    tool_call_id: str | None = None
+    state: str | None = None
+    approval: _Approval | None = None
+    output: Any = None
+    error_text: str | None = None
+
+    def blocks(self) -> list[Block]:
+        if self.type == "file":
+            return [posted.linked_file(self.url, self.media_type, self.filename)]
+        return posted.text_blocks(self.text) if self.type == "text" else []
+
+    def decision(self) -> Decision | None:
+        if self.tool_call_id and self.approval and self.state == "approval-responded":
+            return posted.verdict(self.tool_call_id, self.approval.approved, self.approval.reason)
+        if self.tool_call_id and not self.approval and self.state in ("output-available", "output-error"):
+            return posted.outcome(self.tool_call_id, self.output, self.error_text)
+        return None
+
+
+class UiMessage(_Camel):
+    id: str | None = None
+    role: Literal["user", "assistant"]
+    parts: list[_Part]
+
+    def question(self, options: dict[str, Any]) -> posted.Message:
+        return posted.Message(self.id, [block for part in self.parts for block in part.blocks()], options)
+
+    def decisions(self) -> list[Decision]:
+        """What may be answers to pending calls, which are always in the last step."""
+        step = max((index for index, part in enumerate(self.parts) if part.type == "step-start"), default=0)
+        return [decision for part in self.parts[step:] if (decision := part.decision())]
+
+
+class UiChatRequest(_Camel):
+    """Only the last message is read, so a client may send it alone, as `message`. Other fields are ignored."""
+
+    id: Name
+    messages: list[Any] = Field(default_factory=list)
+    message: Any = None
+    trigger: Literal["submit-message", "regenerate-message"] = "submit-message"
+    message_id: str | None = None
+    regie: dict[str, Any] = Field(default_factory=dict, description="metadata, disconnect_grace, if_busy, system")
+
+    @model_validator(mode="after")
+    def _has_a_message(self) -> Self:
+        if not self.messages and self.message is None:
+            raise ValueError("messages must hold at least one message")
+        return self
+
+    def last(self) -> UiMessage:
+        return posted.checked(UiMessage, self.messages[-1] if self.messages else self.message, "the last message")
+
+    def replaces(self, message: UiMessage) -> bool:
+        """Whether this is a regeneration or an edit."""
+        return self.trigger == "regenerate-message" or (self.message_id is not None and self.message_id == message.id)

@@ -1,0 +1,116 @@
+"""A run's events as the UI message stream of the Vercel AI SDK, versions 6 and 7. One run is one message."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any, ClassVar
+
+from regie.events import Citation, Done, Error, Event, Progress, Queued, Result, Text, ToolResult, ToolUse, Turn
+from regie.states import Status
+from regie_gateway.protocols import ai_sdk_parts as parts
+from regie_gateway.protocols.translation import Chunks, Prose, Translation, answerable, frame
+
+_END = "data: [DONE]\n\n"
+_FINISH_REASONS = {
+    "end_turn": "stop",
+    "stop_sequence": "stop",
+    "tool_use": "tool-calls",
+    "max_tokens": "length",
+    "model_context_window_exceeded": "length",
+}
+
+
+def _chunk(kind: str, **fields: Any) -> str:
+    return frame({"type": kind, **fields})
+
+
+def _name(kind: Prose) -> str:
+    return "text" if kind is Text else "reasoning"
+
+
+def _call(id: str, name: str, input: dict[str, Any], *, by_server: bool) -> str:
+    """The client runs `onToolCall` for any call that is not `providerExecuted`."""
+    return _chunk("tool-input-available", toolCallId=id, toolName=name, input=input, providerExecuted=by_server)
+
+
+def _metadata(done: Done) -> dict[str, Any]:
+    return {"status": done.status, "stopReason": done.stop_reason, "usage": done.usage}
+
+
+class UiMessageStream(Translation):
+    headers: ClassVar[Mapping[str, str]] = {"x-vercel-ai-ui-message-stream": "v1"}
+    _ends_with_calls = True
+    """Whether the message's last step may have calls. A stream that follows a pause begins so."""
+
+    @cached_property
+    def _sources(self) -> set[str]:
+        return set()
+
+    def opening(self) -> bytes:
+        return _chunk("start", messageId=self.run_id).encode()
+
+    def open_prose(self, kind: Prose) -> Chunks:
+        yield _chunk(f"{_name(kind)}-start", id=self._short_id)
+
+    def delta(self, kind: Prose) -> dict[str, Any]:
+        return {"type": f"{_name(kind)}-delta", "id": self._short_id}
+
+    def close_prose(self, kind: Prose) -> Chunks:
+        yield _chunk(f"{_name(kind)}-end", id=self._short_id)
+
+    def word(self, event: Event) -> Chunks:
+        match event:
+            case Turn():
+                yield from self._end_step()
+                self._ends_with_calls = False
+                yield _chunk("start-step")
+            case ToolUse():
+                self._ends_with_calls = True
+                yield _call(event.id, event.name, event.input, by_server=True)
+            case ToolResult(denied=True):
+                yield _chunk("tool-output-denied", toolCallId=event.id)
+            case ToolResult():
+                state, fields = parts.tool_outcome(event.content, is_error=event.is_error)
+                yield _chunk(f"tool-{state}", toolCallId=event.id, **fields)
+            case Citation() if (source := parts.source(event.citation))["sourceId"] not in self._sources:
+                self._sources.add(source["sourceId"])
+                yield frame(source)
+            case Result(output):
+                yield frame(parts.result(output))
+            case Queued() | Progress():
+                yield _chunk(f"data-{event.event}", data=event, transient=True)
+
+    def finish(self, done: Done) -> Chunks:
+        if done.status is Status.WAITING and answerable(self.pending, by_backend=self.backend):
+            yield from self._ask()
+        yield from self._end_step()
+        if done.status is Status.CANCELLED:
+            if self._ends_with_calls:  # Or `sendAutomaticallyWhen` would post their answers again, for ever.
+                yield _chunk("start-step") + _chunk("finish-step")
+            yield _chunk("message-metadata", messageMetadata=_metadata(done))
+            yield _chunk("abort", reason=done.stop_reason or "cancelled")
+        else:
+            reason = _FINISH_REASONS.get(done.stop_reason or "", "other")
+            yield _chunk("finish", finishReason=reason, messageMetadata=_metadata(done))
+        yield _END
+
+    def fail(self, error: Error, done: Done | None) -> Chunks:
+        if done:
+            yield _chunk("message-metadata", messageMetadata=_metadata(done))
+        yield _chunk("data-error", data=error, transient=True)
+        yield _chunk("error", errorText=error.message)
+        yield _END
+
+    @property
+    def _short_id(self) -> str:
+        return self.part_id.removeprefix(f"{self.run_id}-")
+
+    def _ask(self) -> Chunks:
+        for call in self.pending:
+            if call.needs == "approval":
+                yield _chunk("tool-approval-request", approvalId=call.id, toolCallId=call.id)
+            else:
+                yield _call(call.id, call.name, call.input, by_server=False)
+
+    def _end_step(self) -> Chunks:
+        if self.turn:
+            yield _chunk("finish-step")

@@ -1,0 +1,186 @@
+"""What the translated streams share: they cannot take text back, and their clients take any end for success."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from typing import Any, ClassVar
+
+from regie import jsontext
+from regie.events import (
+    ConfirmRequired,
+    Done,
+    Error,
+    Event,
+    EventId,
+    PendingCall,
+    Reset,
+    Text,
+    Thinking,
+    ToolResult,
+    ToolUse,
+    Turn,
+    decode,
+)
+from regie.reasons import Reason
+from regie_gateway.openapi import Responses
+from regie_gateway.streaming import Dialect
+
+Prose = type[Text] | type[Thinking]
+Chunks = Iterator[str]
+
+HIDDEN = {"hidden": True}
+"""Stands for the output of a tool without `show_result`."""
+FAILED = "The tool failed."
+UNFINISHED = "The run ended before this call had a result."
+
+_RETRACTED = Error("reset", "The answer broke off and is being written again. Resume it, or regenerate it.")
+_CUT = Error("interrupted", "The server ended this stream before the answer was complete. Resume it.")
+_KEEP_ALIVE = b": ping\n\n"
+
+
+def frame(chunk: dict[str, Any]) -> str:
+    return f"data: {jsontext.dumps(chunk)}\n\n"
+
+
+def responses(description: str) -> Responses:
+    """A translated stream, as OpenAPI describes it."""
+    return {200: {"description": description, "content": {"text/event-stream": {"schema": {"type": "string"}}}}}
+
+
+def answerable(pending: Sequence[PendingCall], *, by_backend: bool) -> bool:
+    """Pending calls are answered all at once, so one that is the backend's makes them all so."""
+    return by_backend or all(call.approver == "user" for call in pending)
+
+
+class Translation(Dialect, ABC):
+    """Keeps track of the open text and the open calls. A subclass has the words."""
+
+    resumable: ClassVar[bool] = False
+
+    def __init__(self, run_id: str, *, backend: bool, replay_to: int = 0, supplied: Sequence[str] = ()) -> None:
+        """Events up to `replay_to` are in the log already. `supplied` has the calls whose results the client sent."""
+        self.run_id, self.backend = run_id, backend
+        self.turn = 0
+        self.pending: list[PendingCall] = []
+        self._replay_to, self._supplied = replay_to, supplied
+        self._held: list[Event] = []
+        self._open_calls: dict[str, ToolUse] = {}
+        self._error: Error | None = None
+        self._text_is_out = False
+        self._prose: Prose | None = None
+        self._parts = 0
+        self._delta_head = ""
+
+    @abstractmethod
+    def open_prose(self, kind: Prose) -> Chunks: ...
+
+    @abstractmethod
+    def delta(self, kind: Prose) -> dict[str, Any]:
+        """The chunk for a piece of the open prose, less its `delta`."""
+
+    @abstractmethod
+    def close_prose(self, kind: Prose) -> Chunks: ...
+
+    @abstractmethod
+    def word(self, event: Event) -> Chunks:
+        """Any event that is neither prose nor an ending."""
+
+    @abstractmethod
+    def finish(self, done: Done) -> Chunks: ...
+
+    @abstractmethod
+    def fail(self, error: Error, done: Done | None) -> Chunks:
+        """Without `done`, it is only this stream that fails."""
+
+    @property
+    def part_id(self) -> str:
+        return f"{self.run_id}-{self.turn}-{self._parts}"
+
+    def translate(self, frames: bytes) -> bytes:
+        chunks: list[str] = []
+        for event in self._standing(frames):
+            if type(event) is self._prose:
+                chunks.append(self._piece(event.text))
+            elif not self.finished:
+                chunks += self._say(event)
+        return "".join(chunks).encode() or _KEEP_ALIVE
+
+    def interrupted(self) -> bytes:
+        return "".join(self._break_off(_CUT)).encode()
+
+    def _standing(self, frames: bytes) -> list[Event]:
+        """The events, less those that a `reset` takes back. A replay holds a turn until it knows its fate."""
+        held = self._held
+        for event_id, event in decode(frames):
+            if type(event) is Reset:
+                while held and type(held[-1]) is not Turn:
+                    held.pop()
+            held.append(event)
+            if self._replay_to and (place := EventId.parse(event_id or "")) and place.number >= self._replay_to:
+                self._replay_to = 0
+        settled = len(held)
+        if self._replay_to and held and type(held[-1]) is not Done:
+            settled = max((index for index, event in enumerate(held) if type(event) is Turn), default=0)
+        self._held = held[settled:]
+        return held[:settled]
+
+    def _piece(self, text: str) -> str:
+        return f"{self._delta_head}{jsontext.dumps(text)}}}\n\n"
+
+    def _say(self, event: Event) -> Chunks:
+        if isinstance(event, Text | Thinking | Turn | ToolUse | Reset | Done):
+            yield from self._end_prose()
+        match event:
+            case Text() | Thinking():
+                yield from self._begin_prose(type(event))
+                yield self._piece(event.text)
+            case Turn(turn) if turn != self.turn:
+                self._text_is_out = False
+                yield from self.word(event)
+                self.turn, self._parts = turn, 0
+            case Reset() if self._text_is_out:
+                yield from self._break_off(_final_error(event) or _RETRACTED)
+            case Turn() | Reset():
+                pass
+            case ToolUse():
+                self._open_calls[event.id] = event
+                yield from self.word(event)
+            case ToolResult():
+                self._open_calls.pop(event.id, None)
+                yield from () if event.id in self._supplied else self.word(event)
+            case ConfirmRequired(calls):
+                self.pending = calls  # Only a `done` shows that they have not been answered since.
+            case Error():
+                self._error = event
+            case Done():
+                yield from self._end(event)
+            case _:
+                yield from self.word(event)
+
+    def _begin_prose(self, kind: Prose) -> Chunks:
+        self._prose = kind
+        self._parts += 1
+        self._text_is_out |= kind is Text
+        self._delta_head = frame(self.delta(kind)).removesuffix("}\n\n") + ',"delta":'
+        yield from self.open_prose(kind)
+
+    def _end_prose(self) -> Chunks:
+        if kind := self._prose:
+            self._prose = None
+            yield from self.close_prose(kind)
+
+    def _end(self, done: Done) -> Chunks:
+        if done.status.ended:
+            for call in self._open_calls.values():
+                yield from self.word(ToolResult(call.id, call.name, True, UNFINISHED))
+        yield from self.fail(self._error, done) if self._error else self.finish(done)
+
+    def _break_off(self, error: Error) -> Chunks:
+        self.finished = True
+        yield from self._end_prose()
+        yield from self.fail(error, None)
+
+
+def _final_error(reset: Reset) -> Error | None:
+    """For a reset after which the call is not made again."""
+    final = (Reason.REFUSAL, Reason.INVALID_OUTPUT)
+    return Error(reset.reason, Reason(reset.reason).message) if reset.reason in final else None
