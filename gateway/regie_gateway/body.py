@@ -8,38 +8,45 @@ from regie import jsontext
 from regie_gateway.problems import Problem
 
 MAX_DEPTH = 64
+MAX_VALUES = 100_000
 MAX_PUNCTUATION = 1_000_000
-"""Commas and opening brackets. They bound the number of values, and so the cost of parsing."""
+"""Commas and opening brackets, those in strings too. They bound the cost of parsing before it begins."""
+
+_TOO_DEEP = f"JSON may be nested {MAX_DEPTH} levels deep at most."
 
 
 async def read_json(request: Request, max_bytes: int) -> Any:
-    too_large = Problem("body_too_large", f"The body may be {max_bytes} bytes at most.")
-    if int(request.headers.get("content-length", 0)) > max_bytes:
-        raise too_large
-    body, punctuation = bytearray(), 0
-    async for chunk in request.stream():
-        body += chunk
-        punctuation += len(chunk) - len(chunk.translate(None, b",[{"))
-        if len(body) > max_bytes:
-            raise too_large
-        if punctuation > MAX_PUNCTUATION:
-            raise Problem("body_too_large", f"The body may hold {MAX_PUNCTUATION} commas and brackets at most.")
-    too_deep = Problem("invalid_request", f"JSON may be nested {MAX_DEPTH} levels deep at most.")
     try:
-        value = jsontext.loads(body)
+        value = jsontext.loads(await _read(request, max_bytes))
     except RecursionError:
-        raise too_deep from None
+        raise Problem("invalid_request", _TOO_DEEP) from None
     except ValueError as error:
         raise Problem("malformed_json", f"The body is not JSON: {error}") from None
-    if _is_too_deep(value):
-        raise too_deep
+    _check_shape(value)
     return value
 
 
-def _is_too_deep(value: Any) -> bool:
-    level = [value] if isinstance(value, dict | list) else []
-    for _ in range(MAX_DEPTH):
-        children = (child for parent in level for child in (parent.values() if type(parent) is dict else parent))
+async def _read(request: Request, max_bytes: int) -> bytearray:
+    too_large = f"The body may be {max_bytes} bytes at most."
+    if int(request.headers.get("content-length", 0)) > max_bytes:
+        raise Problem("body_too_large", too_large)
+    body, punctuation = bytearray(), 0
+    async for chunk in request.stream():
+        body += chunk
+        punctuation += sum(chunk.count(mark) for mark in b",[{" if mark in chunk)
+        if len(body) > max_bytes:
+            raise Problem("body_too_large", too_large)
+        if punctuation > MAX_PUNCTUATION:
+            raise Problem("body_too_large", f"The body may hold {MAX_PUNCTUATION} commas and brackets at most.")
+    return body
+
+
+def _check_shape(value: Any) -> None:
+    children, values = [value], 0
+    for _ in range(MAX_DEPTH + 1):
         if not (level := [child for child in children if type(child) in (dict, list)]):
-            return False
-    return True
+            return
+        if (values := values + sum(map(len, level))) > MAX_VALUES:
+            raise Problem("body_too_large", f"The body may hold {MAX_VALUES} JSON values at most.")
+        children = [child for parent in level for child in (parent.values() if type(parent) is dict else parent)]
+    raise Problem("invalid_request", _TOO_DEEP)

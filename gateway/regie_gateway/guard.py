@@ -88,6 +88,7 @@ class GuardedRoute(APIRoute):
         if not gateway.presence.reachable:
             raise Problem("store_unavailable")
         caller = await gateway.auth.identify(request, allow_cookie=self.cookie)
+        structlog.contextvars.bind_contextvars(tenant=caller.owner.tenant, key_id=caller.key)
         if caller.role not in self.access.value:
             raise Problem("forbidden", f"This route is for these roles: {', '.join(sorted(self.access.value))}.")
         request.state.visit = Visit(gateway, caller, request, request_id)

@@ -7,7 +7,7 @@ from pydantic import BaseModel, Field
 
 from regie.settings import AnyCase
 from regie.states import Status
-from regie.store import Store, runs
+from regie.store import Store, fleet, runs
 from regie.store.keys import Scope
 from regie.views import Page, RunView
 from regie_gateway.requests import TrimmedName
@@ -31,9 +31,14 @@ class RunFilter(Paging):
 
     async def page(self, store: Store, scopes: list[str]) -> Page[RunView]:
         """The runs in all of `scopes`, which must already account for `user`."""
+        if self.agent:
+            names = {agent.name.lower(): agent.name for agent in await fleet.agents(store)}
+            if self.agent.lower() not in names:
+                return Page([])
+            scopes = [*scopes, Scope.agent(names[self.agent.lower()])]
         ends = [end for end in (self.before_us, _microseconds(self.until)) if end is not None]
         query = runs.Query(
-            scopes=[*scopes, Scope.agent(self.agent)] if self.agent else scopes,
+            scopes=list(set(scopes)),
             status=self.status,
             since_us=_microseconds(self.since),
             before_us=min(ends, default=None),

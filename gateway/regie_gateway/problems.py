@@ -10,6 +10,7 @@ from redis.exceptions import OutOfMemoryError, RedisError
 from starlette.exceptions import HTTPException
 
 from regie.store.records import RefusedError
+from regie.store.scripts import NewerFormatError
 from regie.views import ProblemView
 
 log = structlog.get_logger()
@@ -23,6 +24,7 @@ PROBLEMS = {
     "agent_not_found": (404, "There is no such agent."),
     "run_not_found": (404, "There is no such run."),
     "thread_not_found": (404, "There is no such thread."),
+    "tenant_not_found": (404, "There is no such tenant."),
     "rewind_target_not_found": (404, "`rewind_to` is not a run of this thread."),
     "thread_busy": (409, "The thread has an active run."),
     "thread_has_other_agent": (409, "The thread belongs to another agent."),
@@ -87,6 +89,8 @@ def _view(error: Exception) -> ProblemView:
             return ProblemView(status, phrase.lower().replace(" ", "_"), phrase, error.detail)
         case OutOfMemoryError():
             return Problem("store_full").view
+        case NewerFormatError():
+            return Problem("store_unavailable", "The store's data is newer than this server.").view
         case RedisError():
             log.warning("a request failed in Redis", error=type(error).__name__, error_text=str(error))
             return Problem("store_unavailable").view

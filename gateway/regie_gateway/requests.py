@@ -22,6 +22,7 @@ MAX_NAME = 256
 MAX_BLOCKS = 200
 MAX_ATTRIBUTES_BYTES = 16 * 1024
 MAX_SYSTEM = 100_000
+_MAX_FIELDS = 32
 
 
 def _not_blank(text: str) -> str:
@@ -47,6 +48,14 @@ Mode = Annotated[Literal["stream", "wait", "background"], AnyCase]
 
 class Body(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _few_fields(cls, value: Any) -> Any:
+        """Each unknown field is an error of its own, and thousands of them would hold up the gateway."""
+        if isinstance(value, dict) and len(value) > _MAX_FIELDS:
+            raise ValueError("has unknown fields")
+        return value
 
 
 class TextBlock(Body):

@@ -58,13 +58,18 @@ class Visit:
         structlog.contextvars.bind_contextvars(run_id=run.id)
         return run
 
-    async def start(self, wanted: RunRequest, *, label: str | None = None) -> Joined:
-        """Admit a run or, given a `Last-Event-ID` or a known `Idempotency-Key`, join the one that it names."""
+    async def start(self, wanted: RunRequest, *, label: str | None = None, once: str | None = None) -> Joined:
+        """Admit a run or, given a `Last-Event-ID` or a known `Idempotency-Key`, join the one that it names.
+
+        `once` stands in for that key when the client sends none, and then the bodies are not compared.
+        """
         if last := self.last_event:
             return await self.watch(last.run, last.number)
         if self.gateway.store_is_full:
             raise Problem("store_full")
         admission = self._admission(wanted, await self.gateway.catalogue.choose(wanted.agent, self.caller), label)
+        if once and not admission.idempotency_key:
+            admission.idempotency_key, admission.request_digest = self.caller.owner.name(once), digest(once)
         structlog.contextvars.bind_contextvars(run_id=admission.run.id)
         if admission.run.background:
             return Joined(await runs.admit(self.store, admission), None)

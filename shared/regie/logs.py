@@ -20,6 +20,8 @@ def configure(settings: Settings) -> None:
         error = sys.exception() if info is True else info[1] if isinstance(info, tuple) else info
         if error is not None:
             line["exception"] = _trace(error, with_text=settings.log_error_text)
+            if not settings.log_error_text:
+                line["event"] = _without_quote(str(line["event"]), error)
         return line
 
     steps: list[Processor] = [structlog.contextvars.merge_contextvars, structlog.processors.add_log_level]
@@ -47,6 +49,12 @@ def configure(settings: Settings) -> None:
 def _render_json(_: WrappedLogger, __: str, line: EventDict) -> str:
     mended = {name: jsontext.mend(value) if isinstance(value, str) else value for name, value in line.items()}
     return msgspec.json.encode(mended, enc_hook=repr).decode()
+
+
+def _without_quote(message: str, error: BaseException) -> str:
+    """Libraries such as asyncio and arq repeat an exception's text in their own message."""
+    unquoted = message.replace(repr(error), "…").replace(str(error) or "…", "…")
+    return unquoted.partition("\n")[0]  # asyncio's later lines hold a shortened form of it.
 
 
 def _trace(error: BaseException, *, with_text: bool) -> str:

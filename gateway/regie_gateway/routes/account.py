@@ -17,7 +17,7 @@ from regie_gateway import guard
 from regie_gateway.openapi import answers
 from regie_gateway.problems import Problem
 from regie_gateway.replies import reply
-from regie_gateway.requests import TokenRequest
+from regie_gateway.requests import TokenRequest, TrimmedName
 from regie_gateway.visit import CurrentVisit, Visit
 
 router = guard.router("account")
@@ -79,8 +79,11 @@ async def get_usage(visit: CurrentVisit, days: Annotated[int, Query(ge=1, le=USA
         UsageView(
             limits={name: limit for name, limit in limits.items() if owner.user is None or name.startswith("user_")},
             now=await tenants.standing(store, owner.scope),
-            total=usage_of(total),
-            data=[UsageRowView(row.day, row.user, row.key, row.runs, usage_of(row)) for row in rows],
+            total=usage_of(total, estimated=any(row.estimates for row in rows)),
+            data=[
+                UsageRowView(row.day, row.user, row.key, row.runs, usage_of(row, estimated=row.estimates > 0))
+                for row in rows
+            ],
         )
     )
 
@@ -94,7 +97,7 @@ async def create_token(body: TokenRequest, visit: CurrentVisit) -> Response:
 
 
 @backends.delete("/v1/users/{user:path}", status_code=204)
-async def erase_user(user: str, visit: CurrentVisit) -> Response:
+async def erase_user(user: TrimmedName, visit: CurrentVisit) -> Response:
     """Erase the user's threads, runs and tokens. What they spent stays on the tenant's bill, under no name."""
     await threads.erase_user(visit.store, _user(visit, user))
     return Response(status_code=204)

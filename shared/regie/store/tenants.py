@@ -32,6 +32,8 @@ class UsageRow(Tokens, frozen=True, kw_only=True):
     """None for runs without a user, and for users who have been erased."""
     key: str
     runs: int = 0
+    estimates: int = 0
+    """Model calls that were cut short, and so were billed by an estimate."""
 
 
 async def names(store: Store) -> list[str]:
@@ -64,18 +66,28 @@ async def standing(store: Store, scope: str) -> Standing:
 async def usage(store: Store, owner: Owner, days: int) -> list[UsageRow]:
     """A row for each day, user and key within the owner's reach, newest day first."""
     today = _day(await store.now())
-    rows: dict[tuple[int, str, str], dict[str, int]] = defaultdict(dict)
-    for day in range(today, today - days, -1):
-        async for field, amount in store.redis.hscan_iter(store.keys.usage(day, owner.scope), count=1000):
-            owner_id, key, name = field.decode().split("|")
-            rows[day, owner_id, key][name] = int(amount)
-    owners = list({owner_id for _, owner_id, _ in rows})
-    found = await store.command("HMGET", store.keys.user_names(owner.tenant), *owners) if owners else []
-    users = {owner_id: name and name.decode() for owner_id, name in zip(owners, found, strict=True)}
-    return [
-        UsageRow(day=_EPOCH + datetime.timedelta(day), user=users[owner_id], key=key, **amounts)
-        for (day, owner_id, key), amounts in rows.items()
-    ]
+    return [row for day in range(today, today - days, -1) for row in await _usage_on(store, owner, day)]
+
+
+async def _usage_on(store: Store, owner: Owner, day: int) -> list[UsageRow]:
+    """It reads a page at a time, so that a tenant with many users holds up neither Redis nor the gateway."""
+    rows: dict[tuple[str, str], dict[str, int]] = defaultdict(lambda: defaultdict(int))
+    seen: set[bytes] = set()
+    cursor = None
+    while cursor != 0:
+        cursor, page = await store.command("HSCAN", store.keys.usage(day, owner.scope), cursor or 0, "COUNT", 1000)
+        counts = [(*field.decode().split("|"), amount) for field, amount in page.items() if field not in seen]
+        seen.update(page)
+        users = await _user_names(store, owner.tenant, [owner_id for owner_id, *_ in counts])
+        for user, (_, key, name, amount) in zip(users, counts, strict=True):
+            rows[user, key][name] += int(amount)
+    date = _EPOCH + datetime.timedelta(day)
+    return [UsageRow(day=date, user=user or None, key=key, **rows[user, key]) for user, key in sorted(rows)]
+
+
+async def _user_names(store: Store, tenant: str, owner_ids: list[str]) -> list[str]:
+    names = await store.command("HMGET", store.keys.user_names(tenant), *owner_ids) if owner_ids else []
+    return [(name or b"").decode() for name in names]
 
 
 def _day(milliseconds: int) -> int:

@@ -59,5 +59,6 @@ local function charge(run, day, tokens, estimated)
   add(tokens.cost, 'cost', run.agent)
   update(run, totals)
   report(run, day, tokens)
+  if estimated then report(run, day, {estimates = 1}) end
   emit(run, 'usage', usage_of(tokens, estimated))
 end

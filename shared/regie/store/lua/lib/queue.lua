@@ -4,6 +4,7 @@
 
 -- 'suspect' and 'displaced' runs were running already, and lost their worker.
 local PRIORITIES = {'suspect', 'displaced', 'interactive', 'background'}
+local BEHIND_ALL_OTHERS = 2 ^ 51
 
 local function lane_of(run)
   return key(KEY.lane, run.agent, run.priority, run.tenant)
@@ -32,13 +33,22 @@ end
 -- A run whose user is at their limit steps out of the lane, so that it holds up nobody else.
 local function park(run)
   leave_lane(run)
-  call('ZADD', key(KEY.parked, run.owner), int(run.created_us), run.id)
+  local order = run.priority == 'background' and run.created_us + BEHIND_ALL_OTHERS or run.created_us
+  call('ZADD', key(KEY.parked, run.owner), int(order), run.id)
 end
 
+-- One run for each agent, since any of them may be paused or have no worker. Its start lets in the next.
 local function unpark_next(run)
   if not run.user or user_is_full(run) then return end
-  local id = call('ZPOPMIN', key(KEY.parked, run.owner))[1]
-  if id then enter_lane(find_run(id)) end
+  local parked, agents = key(KEY.parked, run.owner), {}
+  for _, id in ipairs(call('ZRANGE', parked, 0, DEFAULT_LIMITS.user_max_queued - 1)) do
+    local agent = call('HGET', key(KEY.run, id), 'agent')
+    if not agents[agent] then
+      agents[agent] = true
+      call('ZREM', parked, id)
+      enter_lane(find_run(id))
+    end
+  end
 end
 
 local function enqueue(run, priority, wait_until)

@@ -1,0 +1,134 @@
+"""Every route that the OpenAPI description has, called by each kind of stranger. A new route is walked unasked."""
+
+import re
+from types import SimpleNamespace
+from typing import NamedTuple
+
+import pytest
+from fastapi.routing import iter_route_contexts
+
+from regie.settings import Settings
+from regie.store import credentials
+from regie.testing import Call
+from regie_gateway.app import App
+from tests.support.api import Api, problem
+from tests.support.waiting import eventually
+
+OPEN = {"/healthz", "/readyz"}
+FOR_MONITORS = {"/metrics"}
+FOR_OPERATORS = ("/v1/admin", "/metrics")
+SECRET = "ANAS-SECRET"
+
+
+class Victim(NamedTuple):
+    api: Api
+    run: dict
+    thread: dict
+
+
+@pytest.fixture
+def victim(api, model, tag):
+    """Ana, with a thread whose run is waiting for her approval."""
+    ana = api.acting_for("ana")
+    model.on(tag, [SECRET, Call("gated", label=tag)])
+    run_id = ana.ask(f"{SECRET} {tag}", thread_id=tag).run_id
+    return Victim(ana, ana.run(run_id), ana.thread(tag))
+
+
+def requests_at(victim):
+    """For each operation: its path, and a valid request that aims at the victim's run, thread or name."""
+    run, call_id = victim.run, victim.run["pending"][0]["id"]
+    names = {"run_id": run["id"], "user": "ana", "agent": "plain", "tenant": run["tenant"]}
+    message = {"id": "m", "role": "user"}
+    fields = {
+        "input": "hi",
+        "prompt": "hi",
+        "title": "taken",
+        "user": "ana",
+        "decisions": [{"id": call_id, "approve": True}],
+        "messages": [message | {"content": "hi", "parts": [{"type": "text", "text": "hi"}]}],
+        "runId": "r",
+        **dict.fromkeys(("thread_id", "threadId", "id"), run["thread_id"]),
+    }
+    described = victim.api.get("/openapi.json").json()
+    for path, operations in described["paths"].items():
+        url = re.sub(r"{(\w+)}", lambda name: names.get(name[1], run["thread_id"]), path)
+        for method, operation in operations.items():
+            body = None
+            if "requestBody" in operation:
+                schema = operation["requestBody"]["content"]["application/json"]["schema"]
+                schema = described["components"]["schemas"].get(schema.get("$ref", "").rpartition("/")[2], schema)
+                body = {name: fields[name] for name in fields if name in schema.get("properties", fields)}
+            if path not in OPEN:
+                yield path, {"method": method, "url": url, "json": body, "params": {"q": "hi", "user": "ana"}}
+
+
+def assert_untouched(victim):
+    assert victim.api.run(victim.run["id"]) == victim.run
+    assert victim.api.thread(victim.thread["id"]) == victim.thread
+
+
+def revoked_key(fleet, api):
+    caller = fleet.api(api.tenant, "admin")
+    fleet.in_store(lambda store: credentials.revoke_key(store, credentials.key_id(caller.key)))
+    return caller
+
+
+def expired_token(fleet, api):
+    caller = api.browser("ana", ttl=0.05)
+    eventually(lambda: caller.get("/v1/agents").status_code == 401)
+    return caller
+
+
+def no_one(fleet, api):
+    return Api(api.url, None)
+
+
+@pytest.mark.parametrize("make", [no_one, revoked_key, expired_token])
+def test_without_valid_credentials_every_route_is_a_401(fleet, api, victim, make):
+    stranger = make(fleet, api)
+    cookie = {"cookie": f"regie_token={stranger.key}", "sec-fetch-site": "same-origin"}
+    for path, request in requests_at(victim):
+        assert problem(stranger.request(**request)) == (401, "unauthorized"), path
+        assert problem(no_one(fleet, api).request(**request, headers=cookie)) == (401, "unauthorized"), path
+    assert_untouched(victim)
+
+
+def test_a_monitor_key_reads_metrics_and_nothing_else(fleet, api, victim):
+    monitor = fleet.api(api.tenant, "monitor")
+    for path, request in requests_at(victim):
+        assert monitor.request(**request).status_code == (200 if path in FOR_MONITORS else 403), path
+    assert_untouched(victim)
+
+
+STRANGERS = {
+    "another user's token": lambda fleet, api: api.browser("bob"),
+    "a key acting for another user": lambda fleet, api: api.acting_for("bob"),
+    "another tenant's key": lambda fleet, api: fleet.api(),
+    "her namesake in another tenant": lambda fleet, api: fleet.api().acting_for("ana"),
+}
+
+
+@pytest.mark.parametrize("who", STRANGERS)
+@pytest.mark.parametrize("resuming", [False, True])
+def test_no_route_shows_or_changes_what_is_someone_elses(fleet, model, api, victim, who, resuming):
+    stranger = STRANGERS[who](fleet, api)
+    headers = {"last-event-id": f"{victim.run['id']}:1"} if resuming else {}
+    model.requests.clear()
+    for path, request in requests_at(victim):
+        response = stranger.request(**request, headers=headers)
+        assert SECRET not in response.text and victim.run["id"] not in response.text, path
+        if path.startswith(FOR_OPERATORS):
+            assert problem(response) == (403, "forbidden"), path
+        elif "{run_id}" in path:
+            assert problem(response) == (404, "run_not_found"), path
+        else:
+            assert response.status_code in (200, 204, 403, 404), f"{path} was not reached: {response.text}"
+    assert not any(SECRET in str(request.body) for request in model.requests)
+    assert_untouched(victim)
+
+
+def test_the_only_routes_left_out_of_the_description_are_pages_without_data():
+    app = App(SimpleNamespace(settings=Settings()))
+    hidden = {route.path for route in iter_route_contexts(app.routes) if not getattr(route, "include_in_schema", False)}
+    assert {path.split("/")[1] for path in hidden} <= {"openapi.json", "docs", "console", ""}
