@@ -1,3 +1,128 @@
-from fastapi import APIRouter
+"""The operator's API, across all tenants. The console is built on it."""
 
-router = APIRouter()
+from collections.abc import Awaitable
+from typing import Annotated, Self, TypeVar
+
+from fastapi import Query, Response
+from msgspec import Struct
+from pydantic import Field, StrictBool, model_validator
+
+from regie.store import counters, operations, overview, roster
+from regie.store.operations import Kind, NotFoundError, RunReport, Selection
+from regie.views import Page, RunView
+from regie_gateway import guard
+from regie_gateway.openapi import answers
+from regie_gateway.paging import Paging
+from regie_gateway.problems import Problem
+from regie_gateway.replies import reply
+from regie_gateway.requests import MAX_NAME, Body
+from regie_gateway.visit import CurrentVisit, Visit
+
+T = TypeVar("T")
+
+router = guard.router("operators", guard.Access.ADMINS)
+
+
+class Listing(Paging, Selection):
+    pass
+
+
+class BulkCancelRequest(Body, Selection):
+    all: StrictBool = Field(default=False, description="Needed to cancel with no filter at all.")
+
+    @model_validator(mode="after")
+    def _everything_is_meant(self) -> Self:
+        if self.is_everything and not self.all:
+            raise ValueError("give a filter or, to cancel every run of every tenant, all: true")
+        return self
+
+
+class CancelledView(Struct):
+    cancelled: int
+
+
+class PausedView(Struct):
+    name: str
+    paused: bool
+
+
+@router.get("/v1/admin/overview", responses=answers(overview.Overview))
+async def admin_overview(visit: CurrentVisit) -> Response:
+    """Queues, processes and today's spending."""
+    return reply(await overview.read(visit.store))
+
+
+@router.get("/v1/admin/series", responses=answers(Page[counters.Minute]))
+async def admin_series(
+    visit: CurrentVisit, minutes: Annotated[int, Query(ge=1, le=counters.MAX_MINUTES)] = 60
+) -> Response:
+    """Throughput, errors, time to first token and spending by the minute, oldest first."""
+    return reply(Page(await counters.recent_minutes(visit.store, minutes)))
+
+
+@router.get("/v1/admin/tenants", responses=answers(roster.Roster))
+async def admin_tenants(
+    visit: CurrentVisit,
+    search: Annotated[str, Query(max_length=MAX_NAME, description="Part of a name.")] = "",
+    limit: Annotated[int, Query(ge=1, le=50)] = 20,
+    offset: Annotated[int, Query(ge=0)] = 0,
+) -> Response:
+    """Tenants against their limits: paused ones first, then the most recently served."""
+    return reply(await roster.read(visit.store, limit, offset, search))
+
+
+@router.get("/v1/admin/runs", responses=answers(Page[RunView]))
+async def admin_list_runs(wanted: Annotated[Listing, Query()], visit: CurrentVisit) -> Response:
+    """Every tenant's runs, newest first."""
+    return reply(await _found(operations.find(visit.store, wanted, wanted.limit, wanted.before_us)))
+
+
+@router.post("/v1/admin/runs/cancel", responses=answers(CancelledView))
+async def admin_cancel_runs(body: BulkCancelRequest, visit: CurrentVisit) -> Response:
+    """Cancel every run that matches and has not ended."""
+    return reply(CancelledView(await _found(operations.cancel_selected(visit.store, body))))
+
+
+@router.get("/v1/admin/runs/{run_id}", responses=answers(RunReport))
+async def admin_get_run(run_id: str, visit: CurrentVisit) -> Response:
+    """A run, with its timeline of turns, tools and takeovers."""
+    return reply(await _found(operations.report(visit.store, run_id)))
+
+
+@router.post("/v1/admin/runs/{run_id}/cancel", responses=answers(CancelledView))
+async def admin_cancel_run(run_id: str, visit: CurrentVisit) -> Response:
+    """A run that has ended stays as it is, and does not count."""
+    return reply(CancelledView(await _found(operations.cancel(visit.store, [run_id]))))
+
+
+@router.post("/v1/admin/agents/{agent}/pause", responses=answers(PausedView))
+async def admin_pause_agent(agent: str, visit: CurrentVisit) -> Response:
+    """Start none of its runs. Those that are running go on, and new ones queue."""
+    return await _set_paused(visit, "agent", agent, paused=True)
+
+
+@router.post("/v1/admin/agents/{agent}/resume", responses=answers(PausedView))
+async def admin_resume_agent(agent: str, visit: CurrentVisit) -> Response:
+    return await _set_paused(visit, "agent", agent, paused=False)
+
+
+@router.post("/v1/admin/tenants/{tenant}/pause", responses=answers(PausedView))
+async def admin_pause_tenant(tenant: str, visit: CurrentVisit) -> Response:
+    """Start none of its runs. Those that are running go on, and new ones queue."""
+    return await _set_paused(visit, "tenant", tenant, paused=True)
+
+
+@router.post("/v1/admin/tenants/{tenant}/resume", responses=answers(PausedView))
+async def admin_resume_tenant(tenant: str, visit: CurrentVisit) -> Response:
+    return await _set_paused(visit, "tenant", tenant, paused=False)
+
+
+async def _set_paused(visit: Visit, kind: Kind, name: str, *, paused: bool) -> Response:
+    return reply(PausedView(await _found(operations.set_paused(visit.store, kind, name, paused=paused)), paused))
+
+
+async def _found(work: Awaitable[T]) -> T:
+    try:
+        return await work
+    except NotFoundError as error:
+        raise Problem(f"{error.kind}_not_found", str(error)) from None

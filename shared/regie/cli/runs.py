@@ -1,3 +1,164 @@
+"""`regie runs`."""
+
+import re
+from datetime import UTC, datetime, timedelta
+from typing import TYPE_CHECKING, Annotated
+
 import typer
 
-app = typer.Typer()
+from regie.cli.shell import print_table, printable, with_store
+from regie.cli.status import Json, print_json
+
+if TYPE_CHECKING:
+    from regie.store import Store
+    from regie.store.operations import RunReport, Selection
+    from regie.views import RunView
+
+app = typer.Typer(help="List, inspect and cancel runs, across tenants.", no_args_is_help=True)
+
+_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days"}
+_PAGE = 200
+
+
+def _time(given: str) -> datetime:
+    try:
+        if ago := re.fullmatch(r"(\d+(?:\.\d+)?) *([smhd])", given.strip().lower()):
+            return datetime.now(UTC) - timedelta(**{_UNITS[ago[2]]: float(ago[1])})
+        return datetime.fromisoformat(given.strip().upper())
+    except (ValueError, OverflowError):
+        raise typer.BadParameter(
+            "give an age, such as 90s, 15m, 2h or 1d, or a time, such as 2027-01-02T15:04"
+        ) from None
+
+
+Name = Annotated[str | None, typer.Option(metavar="NAME")]
+Time = Annotated[datetime | None, typer.Option(parser=_time, metavar="WHEN", help="An age (15m), or a time in UTC.")]
+
+
+@app.command("list")
+def list_runs(
+    context: typer.Context,
+    tenant: Name = None,
+    agent: Name = None,
+    user: Name = None,
+    status: Name = None,
+    since: Time = None,
+    until: Time = None,
+    limit: Annotated[int, typer.Option(min=1, metavar="N")] = 20,
+    json: Json = False,
+) -> None:
+    """List runs, newest first."""
+    selection = _selection(context)
+    found = with_store(lambda store: _newest(store, selection, limit))
+    if json:
+        print_json(found)
+        return
+    print_table(
+        ("run", "created (utc)", "tenant", "user", "agent", "status", "reason", "cost"),
+        (
+            (run.id, _clock(run.created_at), run.tenant, run.user or "-", run.agent, run.status, _why(run), _cost(run))
+            for run in found
+        ),
+    )
+
+
+@app.command()
+def show(run: str, json: Json = False) -> None:
+    """Show one run, with its timeline."""
+    from regie.store import operations
+
+    (print_json if json else _print_report)(with_store(lambda store: operations.report(store, run)))
+
+
+@app.command()
+def cancel(
+    context: typer.Context,
+    runs: Annotated[list[str] | None, typer.Argument(metavar="[RUN]...")] = None,
+    tenant: Name = None,
+    agent: Name = None,
+    user: Name = None,
+    status: Name = None,
+    since: Time = None,
+    until: Time = None,
+    everything: Annotated[bool, typer.Option("--all", help="Every run of every tenant.")] = False,
+) -> None:
+    """Cancel the runs that are named, or all that match the filters and have not ended."""
+    from regie.store import operations
+
+    selection = _selection(context)
+    if [bool(runs), not selection.is_everything, everything].count(True) != 1:
+        raise typer.BadParameter("give one of these: runs' ids, filters, or --all")
+    count = with_store(
+        lambda store: operations.cancel(store, runs) if runs else operations.cancel_selected(store, selection)
+    )
+    print(f"Cancelled {count} {'run' if count == 1 else 'runs'}.")
+
+
+def _selection(context: typer.Context) -> "Selection":
+    from pydantic import ValidationError
+
+    from regie.store.operations import Selection
+
+    try:
+        return Selection.model_validate(context.params)
+    except ValidationError as invalid:
+        fault = invalid.errors()[0]
+        option = f"--{fault['loc'][0]}" if fault["loc"] else None
+        raise typer.BadParameter(fault["msg"].removeprefix("Value error, "), param_hint=option) from None
+
+
+async def _newest(store: "Store", selection: "Selection", limit: int) -> "list[RunView]":
+    from regie.store import operations
+
+    found: list[RunView] = []
+    before_us = None
+    while True:
+        page = await operations.find(store, selection, min(limit - len(found), _PAGE), before_us)
+        found += page.data
+        if len(found) == limit or not page.next_cursor:
+            return found
+        before_us = int(page.next_cursor)
+
+
+def _print_report(report: "RunReport") -> None:
+    run, usage = report.run, report.run.usage
+    facts = {
+        "run": run.id,
+        "status": f"{run.status} ({_why(run)})" if run.error or run.stop_reason else run.status,
+        "error": run.error and run.error.message,
+        "pending": ", ".join(call.name for call in run.pending),
+        "agent": run.agent,
+        "tenant": run.tenant,
+        "user": run.user,
+        "thread": run.thread_id,
+        "key": report.key,
+        "created": f"{_clock(run.created_at)} UTC",
+        "tokens": f"{usage.input_tokens} in, {usage.output_tokens} out, "
+        f"{usage.cache_read_input_tokens} cache read, {usage.cache_creation_input_tokens} cache write",
+        "cost": _cost(run),
+    }
+    for name, fact in facts.items():
+        if fact:
+            print(f"{name:<8} {' '.join(printable(fact).split())}")
+    print()
+    print_table(
+        ("after", "what", "detail"),
+        (
+            (f"{max((step.at - run.created_at).total_seconds(), 0):.3f} s", step.what, step.detail)
+            for step in report.timeline
+        ),
+    )
+    if run.text:
+        print(f"\n{printable(run.text)}")
+
+
+def _why(run: "RunView") -> str:
+    return run.error.reason if run.error else run.stop_reason or "-"
+
+
+def _cost(run: "RunView") -> str:
+    return f"{'~' if run.usage.estimated else ''}${run.usage.cost_usd:.4f}"
+
+
+def _clock(when: datetime) -> str:
+    return f"{when:%Y-%m-%d %H:%M:%S}"
