@@ -8,6 +8,7 @@ import shutil
 import socket
 import subprocess
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
@@ -138,7 +139,8 @@ class Fleet:
             async with Store(Settings(**self.settings)) as store:
                 return await work(store)
 
-        return asyncio.run(run())
+        with ThreadPoolExecutor(1) as elsewhere:  # This thread may have an event loop running.
+            return elsewhere.submit(asyncio.run, run()).result()
 
     def key(self, tenant, role="backend"):
         return self.in_store(lambda store: credentials.create_key(store, tenant, role))
