@@ -31,5 +31,11 @@ local function enter_history(run)
   local history = key(KEY.history, run.history)
   if run.rewind_to then rewind(run) end
   if run.thread_id then call('HSET', key(KEY.offsets, run.history), run.id, call('LLEN', history)) end
-  call('LMOVE', key(KEY.input, run.id), history, 'LEFT', 'RIGHT')
+  -- LMOVE hands the question to Lua, and copying a large document holds up every stream. RENAME does not.
+  local input = key(KEY.input, run.id)
+  if call('EXISTS', history) == 0 and call('EXISTS', input) == 1 then
+    call('RENAME', input, history)
+  else
+    call('LMOVE', input, history, 'LEFT', 'RIGHT')
+  end
 end
