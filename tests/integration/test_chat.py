@@ -14,7 +14,7 @@ def terminal(api, tag, tmp_path):
 
 
 def test_answers_stream_as_markdown_and_ctrl_c_stops_only_the_answer(terminal, api, model, tag):
-    model.script(Say(["It is **bold** ", Gate()]), "A `List<int>` of <b>things</b>.")
+    model.script(Say(["It is **bold** ", Gate()]), "A `List<int>` of 1\u202f000 <b>things</b>.")
     terminal.say("First")
     terminal.expect("It is bold")
     assert b"\x1b[1mbold" in terminal.raw
@@ -23,7 +23,7 @@ def test_answers_stream_as_markdown_and_ctrl_c_stops_only_the_answer(terminal, a
     assert model.requests[0].hung_up.wait(20)
 
     terminal.say("\x1b[200~Two pasted\rlines\x1b[201~")
-    terminal.expect("A List<int> of <b>things</b>.")
+    terminal.expect("A List<int> of 1\u202f000 <b>things</b>.")
     terminal.leave()
     assert [run["stop_reason"] for run in api.get("/v1/runs").json()["data"]] == ["end_turn", "cancelled"]
     assert [message["text"] for message in api.thread(tag)["messages"]][::2] == ["First", "Two pasted\nlines"]

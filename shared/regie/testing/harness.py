@@ -30,6 +30,7 @@ from regie.testing.script import Refuse, Reply
 T = TypeVar("T")
 
 _TENANT = "test"
+_TIME_TO_STOP = 30
 _UNLIMITED = 1_000_000
 _SETTINGS: dict[str, Any] = {
     "retry_base_seconds": 0.001,
@@ -78,7 +79,8 @@ class Harness:
         with ExitStack() as stack:
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="regie-")))
             redis = LocalRedis(folder, folder / "redis.sock", "--hz", "100")  # It looks for SIGTERM once a tick.
-            settings = _GivenSettings(**self._settings | {"redis_url": redis.url})
+            given: dict[str, Any] = {**self._settings, "redis_url": redis.url}
+            settings = _GivenSettings(**given)
             redis.start()
             stack.callback(redis.stop)
             self.model = stack.enter_context(ScriptedModel())
@@ -90,7 +92,7 @@ class Harness:
             stack.callback(processors.remove, self._overhear)
             self._thread.start()
             stop = ready.result()
-            stack.callback(self._thread.join, self._timeout)
+            stack.callback(self._thread.join, _TIME_TO_STOP)
             stack.callback(stop)
             self._stack = stack.pop_all()
         return self
