@@ -9,7 +9,7 @@ from fastapi import Query, Response
 from regie import jsontext
 from regie.events import Done, Error, ToolUse
 from regie_gateway import guard
-from regie_gateway.openapi import STARTS, STREAM
+from regie_gateway.openapi import CHAT_STREAM, STARTS, STREAM
 from regie_gateway.replies import stream
 from regie_gateway.requests import ChatRequest, Prompt, RunRequest
 from regie_gateway.streaming import Dialect
@@ -38,7 +38,7 @@ def _reword(frame: re.Match[bytes]) -> bytes:
     return error + id_line + b"event: done\ndata: [DONE]"
 
 
-@router.post("/chat", responses=STREAM, response_class=Response, openapi_extra=STARTS)
+@router.post("/chat", responses=CHAT_STREAM, response_class=Response, openapi_extra=STARTS)
 async def chat(body: ChatRequest, visit: CurrentVisit) -> Response:
     """One prompt, which stops the moment the client leaves.
 
