@@ -1,11 +1,13 @@
 """What a measure is asked for, and what it finds."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
 from msgspec import Struct
 
 from bench.rig.contenders import PEER, RECIPE, REGIE
+from bench.rig.load import percentile_ms
 
 T = TypeVar("T")
 
@@ -19,6 +21,12 @@ class Plan:
     @property
     def contenders(self) -> tuple[str, ...]:
         return (REGIE,) if self.alone else (REGIE, RECIPE, PEER)
+
+    @property
+    def options(self) -> str:
+        return (
+            " --quick" * self.quick + " --alone" * self.alone + (f" --seconds {self.seconds:g}" if self.seconds else "")
+        )
 
     def size(self, full: T, quick: T) -> T:
         return quick if self.quick else full
@@ -38,8 +46,10 @@ class Report(Struct):
     rows: list[dict[str, str]] = []
     """A table: each row by its columns' headings."""
     verdicts: list[Verdict] = []
+    bars: dict[str, dict[str, float]] = {}
+    """Panels of the chart: each has a title, and a value for each server."""
     figures: dict[str, float] = {}
-    """For the chart and the sizing page."""
+    """What the sizing page is worked out from."""
     conditions: str = ""
 
     def at_most(self, what: str, value: float, bound: float, unit: str = "") -> None:
@@ -57,6 +67,11 @@ def amount(value: float, unit: str = "") -> str:
 
 def shares(by_role: dict[str, float]) -> str:
     return ", ".join(f"{role} {amount(value)}" for role, value in by_role.items())
+
+
+def delay_columns(microseconds: Sequence[int]) -> dict[str, str]:
+    percents = {"p50 delay": 50, "p99 delay": 99, "worst": 100}
+    return {heading: amount(percentile_ms(microseconds, percent), "ms") for heading, percent in percents.items()}
 
 
 def _with_unit(number: str, unit: str) -> str:

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 
-from bench.report import Report, Verdict
+from bench.report import Verdict
+from bench.results import Result
 
 
 def table(rows: Sequence[dict[str, str]]) -> str:
@@ -20,5 +21,9 @@ def verdicts(found: Iterable[Verdict]) -> str:
     ])  # fmt: skip
 
 
-def in_full(report: Report) -> str:
-    return "\n\n".join(filter(None, (table(report.rows), verdicts(report.verdicts), report.conditions)))
+def details(result: Result) -> str:
+    origin = (
+        f"`{result.command}` took {result.seconds:.0f} s on {result.day}; other programs used "
+        f"{result.foreign_load:.0%} of the machine."
+    )
+    return f"{table(result.report.rows)}\n\n{result.report.conditions}\n{origin}".strip()

@@ -1,4 +1,8 @@
 """One module for each measure, with `async def measure(model, plan) -> Report`."""
 
-DEFAULT = ("cpu", "first")
-ALL = (*DEFAULT,)
+SETS = {
+    "core": ("cpu", "held", "first", "slow", "hangup", "burst"),
+    "wide": ("protocols", "sizes", "viewers", "upload", "operators", "commands"),
+    "scale": ("workers", "costs"),
+}
+ALL = (*(name for names in SETS.values() for name in names), "soak")

@@ -33,6 +33,8 @@ async def measure(model: Model, plan: Plan) -> Report:
             "CPU of a one-delta run": amount(cost[name], "ms"),
             "by process": shares(by_role),
         })  # fmt: skip
+    report.bars = {"First delta, ms": first, "CPU of a one-delta run, ms": cost}
+    report.conditions = f"Each figure is from {rounds * _RUNS_A_ROUND} runs, one at a time."
     if not plan.alone:
         report.at_most("First delta: Régie's over the recipe's", first[REGIE] / first[RECIPE], 1.3, "×")
         report.at_most("First delta: Régie's over Pydantic AI's", first[REGIE] / first[PEER], 0.6, "×")

@@ -40,18 +40,29 @@ class Exchange(asyncio.Protocol):
         self.body, self.location = bytearray(), ""
         self._parser, self._ended = httptools.HttpResponseParser(self), asyncio.Event()
 
-    async def send(self, request: Request) -> Self:
-        self._transport, _ = await asyncio.get_running_loop().create_connection(lambda: self, "127.0.0.1", request.port)
+    @property
+    def took(self) -> int:
+        return self.ended_at - self.sent_at
+
+    async def connect(self, port: int) -> Self:
+        self._transport, _ = await asyncio.get_running_loop().create_connection(lambda: self, "127.0.0.1", port)
+        return self
+
+    def write(self, request: Request) -> Self:
         self.sent_at = microseconds()
         self._transport.write(request.data)
         return self
+
+    async def send(self, request: Request) -> Self:
+        return (await self.connect(request.port)).write(request)
 
     async def end(self) -> Self:
         await asyncio.wait_for(self._ended.wait(), PATIENCE)
         return self
 
     def hang_up(self) -> None:
-        self._transport.close()
+        if not self._ended.is_set():
+            self._transport.close()
 
     def json(self) -> Any:
         return msgspec.json.decode(self.body)
@@ -60,6 +71,7 @@ class Exchange(asyncio.Protocol):
         self._parser.feed_data(data)
 
     def connection_lost(self, _: Exception | None) -> None:
+        del self._parser, self._transport  # The garbage collector is off.
         self._ended.set()
 
     def on_header(self, name: bytes, value: bytes) -> None:

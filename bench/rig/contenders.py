@@ -67,12 +67,30 @@ class Regie(Server):
             )
         await self.group.until(self._all_present)
 
-    async def redis_info(self, field: str) -> Any:
-        return (await self.store.redis.info())[field]
+    async def new_key(self, tenant: str, role: str = "backend") -> str:
+        return await _unlimited_key(self.store, tenant, role)
+
+    async def redis_connections(self) -> int:
+        """Less the one that asks."""
+        return (await self.store.redis.info("clients"))["connected_clients"] - 1
+
+    async def redis_data_bytes(self) -> int:
+        """What its keys take, without the buffers that come and go."""
+        keys = {key async for key in self.store.redis.scan_iter(count=1000)}
+        return sum(filter(None, await self.store.together(*(("MEMORY USAGE", key, "SAMPLES", 0) for key in keys))))
+
+    async def redis_lasting_keys(self) -> int:
+        counts = (await self.store.redis.info("keyspace"))["db0"]
+        return counts["keys"] - counts["expires"]
 
     async def _all_present(self) -> bool:
         present = {process.pid for process in await fleet.processes(self.store)}
         return present >= {*self.group.pids["gateway"], *self.group.pids["worker"]}
+
+
+async def _unlimited_key(store: Store, tenant: str, role: str) -> str:
+    await tenants.set_limits(store, tenant, dict.fromkeys(_LIMITS, _NO_LIMIT))
+    return await credentials.create_key(store, tenant, role)
 
 
 @asynccontextmanager
@@ -94,9 +112,8 @@ async def regie(model: Model, max_runs: int = 20_000, **settings: object) -> Asy
         settings |= {"redis_url": redis.url, "daily_budget_usd": _NO_LIMIT}
         group.environment |= {f"REGIE_{name.upper()}": str(value) for name, value in settings.items()}
         group.spawn("gateway", *children.REGIE, "gateway", "--port", port)
-        async with Store(Settings(**settings), 1) as store:
-            await tenants.set_limits(store, TENANT, dict.fromkeys(_LIMITS, _NO_LIMIT))
-            server = Regie(model, group, port, await credentials.create_key(store, TENANT, "backend"), store)
+        async with Store(Settings(**settings)) as store:
+            server = Regie(model, group, port, await _unlimited_key(store, TENANT, "backend"), store)
             await server.add_workers(1, max_runs)
             group.pids["Redis"] = [redis.process.pid]
             await server.warm_up()

@@ -14,10 +14,15 @@ from bench.rig.cue import ENDLESS, RATE, Cue
 from bench.rig.meter import Meter
 
 T = TypeVar("T")
+Asking = Callable[[Server], Request]
 
 USUAL_STREAMS = 200
 STEADY = Cue(deltas=ENDLESS)
 _SETTLE_SECONDS = 0.5
+
+
+def native(server: Server) -> Request:
+    return server.run(STEADY)
 
 
 def percentile_ms(microseconds: Sequence[int], percent: float) -> float:
@@ -32,7 +37,9 @@ async def repeat(count: int, job: Callable[[int], Awaitable[T]], *, at_once: int
         for number in numbers:
             results.append(await job(number))
 
-    await asyncio.gather(*(lane() for _ in range(min(at_once, count))))
+    async with asyncio.TaskGroup() as lanes:
+        for _ in range(at_once):
+            lanes.create_task(lane())
     return results
 
 
@@ -43,11 +50,11 @@ class Crowd:
         self.streams: list[Stream] = []
         self.delays = array("q")
 
-    async def grow(self, count: int, request: Callable[[int], Request]) -> None:
+    async def grow(self, server: Server, count: int, request: Asking) -> None:
         """Open that many more, each up to its first delta."""
 
-        async def join(number: int) -> Stream:
-            return await (await Stream(self.delays).send(request(number))).first()
+        async def join(_: int) -> Stream:
+            return await (await Stream(self.delays).send(request(server))).first()
 
         self.streams += await repeat(count, join)
 
@@ -57,12 +64,10 @@ class Crowd:
 
 
 @asynccontextmanager
-async def flowing(
-    server: Server, streams: int = USUAL_STREAMS, request: Callable[[int], Request] | None = None
-) -> AsyncIterator[Crowd]:
+async def flowing(server: Server, streams: int = USUAL_STREAMS, request: Asking = native) -> AsyncIterator[Crowd]:
     """Streams that flow for as long as the block lasts, and must then end whole. `delays` begins with the block."""
     crowd = Crowd()
-    await crowd.grow(streams, request or (lambda _: server.run(STEADY)))
+    await crowd.grow(server, streams, request)
     await server.model.order("/start")
     await asyncio.sleep(_SETTLE_SECONDS)
     del crowd.delays[:]
@@ -80,6 +85,8 @@ class Window:
     deltas: int
     delays: Sequence[int]
     """Also those of the deltas that were still on their way when it closed."""
+    all_deltas: int
+    """Those of its streams, from their start to their end."""
 
     @property
     def cpu_per_delta(self) -> float:
@@ -97,10 +104,14 @@ class Window:
 
 
 async def steady_window(
-    server: Server, seconds: float, streams: int = USUAL_STREAMS, request: Callable[[int], Request] | None = None
+    server: Server, seconds: float, streams: int = USUAL_STREAMS, request: Asking = native
 ) -> Window:
     async with flowing(server, streams, request) as crowd:
         with Meter(server) as meter:
             await asyncio.sleep(seconds)
         deltas = len(crowd.delays)
-    return Window(streams, meter, deltas, crowd.delays)
+    return Window(streams, meter, deltas, crowd.delays, sum(stream.deltas for stream in crowd.streams))
+
+
+def median_window(windows: list[Window]) -> Window:
+    return sorted(windows, key=lambda window: window.cpu_per_delta)[len(windows) // 2]

@@ -4,6 +4,7 @@ Besides `/v1/messages` it answers `/start` and `/stop`, which govern endless rep
 """
 
 import asyncio
+import gc
 import json
 import random
 import secrets
@@ -120,6 +121,7 @@ class Connection(asyncio.Protocol):
         self._transport = transport
 
     def connection_lost(self, _: Exception | None) -> None:
+        del self._parser  # The garbage collector is off.
         if self._tag:
             self._stage.closed[self._tag] = microseconds()
 
@@ -149,4 +151,5 @@ async def serve(port: int) -> None:
 
 
 if __name__ == "__main__":
+    gc.disable()  # Its pauses would count against the server.
     uvloop.run(serve(int(sys.argv[1])))

@@ -13,6 +13,7 @@ from typing import Self
 import psutil
 
 from bench.rig.client import PATIENCE, Failure
+from bench.rig.cue import microseconds
 from regie import children
 from tests.support.fleet import clean_environment
 
@@ -54,6 +55,14 @@ class Group(ExitStack):
         self.callback(process.wait)
         self.callback(process.kill)
         self.pids.setdefault(role, []).append(process.pid)
+
+    async def time_command(self, *command: str) -> int:
+        """Microseconds from its start to its successful end."""
+        started, quiet = microseconds(), asyncio.subprocess.DEVNULL
+        process = await asyncio.create_subprocess_exec(*command, env=self.environment, cwd=self.folder, stdout=quiet)
+        if await process.wait():
+            raise Failure(f"{command} failed")
+        return microseconds() - started
 
     def by_role(self, read: Callable[[int], float]) -> dict[str, float]:
         return {role: sum(map(read, pids)) for role, pids in self.pids.items()}

@@ -1,0 +1,50 @@
+"""Fills the store with runs, through its own scripts but without the time that HTTP and a worker would take."""
+
+from bench.rig.contenders import AGENT
+from bench.rig.cue import Cue
+from bench.rig.load import repeat
+from regie import jsontext
+from regie.events import RunStarted
+from regie.history import Question
+from regie.store import Store, credentials, runs
+from regie.store.records import Owner
+
+TENANTS = tuple(f"tenant-{number}" for number in range(100))
+
+
+async def add(store: Store, keys: dict[str, str], count: int, *, cancelled: bool) -> list[str]:
+    """Background runs, dealt out among the tenants. `keys` has the API key of each."""
+
+    async def add_one(number: int) -> str:
+        tenant = TENANTS[number % len(TENANTS)]
+        run_id = await runs.admit(store, _admission(Owner(tenant), credentials.key_id(keys[tenant])))
+        if cancelled:
+            await runs.cancel(store, run_id)
+        return run_id
+
+    return await repeat(count, add_one, at_once=4)
+
+
+def _admission(owner: Owner, key: str) -> runs.Admission:
+    run_id = runs.new_run_id()
+    return runs.Admission(
+        run=runs.NewRun(
+            id=run_id,
+            tenant=owner.tenant,
+            owner=owner.id,
+            key=key,
+            agent=AGENT,
+            history=run_id,
+            background=True,
+            grace=0,
+        ),
+        question_json=jsontext.dumps(Question(run_id, [{"type": "text", "text": str(Cue())}])),
+        first_event=RunStarted(run_id, None, AGENT).encode(),
+        title="",
+        if_busy="enqueue",
+        backend=True,
+        least_reservation=0,
+        viewer=None,
+        idempotency_key=None,
+        request_digest=None,
+    )
