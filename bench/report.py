@@ -1,6 +1,6 @@
 """What a measure is asked for, and what it finds."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -65,8 +65,8 @@ def amount(value: float, unit: str = "") -> str:
     return _with_unit(f"{value:,.{decimals}f}", unit)
 
 
-def shares(by_role: dict[str, float]) -> str:
-    return ", ".join(f"{role} {amount(value)}" for role, value in by_role.items())
+def shares(parts: Mapping[str, float]) -> str:
+    return ", ".join(f"{name} {amount(value)}" for name, value in parts.items())
 
 
 def delay_columns(microseconds: Sequence[int]) -> dict[str, str]:

@@ -1,7 +1,9 @@
 """2,000 submits at one moment, beside 200 running streams."""
 
-from bench.report import Plan, Report, amount, delay_columns
-from bench.rig.client import Stream
+from collections import Counter
+
+from bench.report import Plan, Report, amount, delay_columns, shares
+from bench.rig.client import WHOLE, Stream
 from bench.rig.contenders import Model, regie
 from bench.rig.cue import Cue
 from bench.rig.load import USUAL_STREAMS, flowing, percentile_ms, repeat
@@ -20,15 +22,15 @@ async def measure(model: Model, plan: Plan) -> Report:
         with Meter(server) as meter:
             for submit in submits:
                 submit.write(request)
-            whole = sum([(await submit.end()).whole for submit in submits])
+            outcomes = Counter([(await submit.end()).outcome for submit in submits])
         delays = crowd.delays[:]
 
-    row = {"submits": amount(count), "all done after": amount(meter.elapsed, "s")}
+    row = {"submits": shares(outcomes), "all done after": amount(meter.elapsed, "s")}
     report = Report(
         rows=[row | delay_columns(delays) | {"limit": meter.limit}],
         conditions=f"Each submit streams 10 deltas, and the worker has {_FREE_SLOTS} free slots. The delays are those "
         "of the running streams, until the last submit is done.",
     )
-    report.at_most(f"Submits refused or broken, in a burst of {count:,}", count - whole, 0)
+    report.at_most(f"Submits refused or broken, in a burst of {count:,}", count - outcomes[WHOLE], 0)
     report.at_most("p99 delay of running streams in that burst", percentile_ms(delays, 99), 250, "ms")
     return report

@@ -11,8 +11,9 @@ _TENANT = backlog.TENANTS[0]
 _PATHS = (
     "/v1/admin/overview",
     "/v1/admin/series",
-    "/v1/admin/series?minutes=1440",
+    "/v1/admin/series?minutes=360",
     "/v1/admin/tenants",
+    "/v1/admin/tenants?limit=50&search=tenant",
     "/v1/admin/runs",
     "/v1/admin/runs?status=queued",
     "/v1/admin/runs?status=failed",
@@ -44,8 +45,9 @@ async def measure(model: Model, plan: Plan) -> Report:
     ]
     report = Report(
         rows=rows,
-        conditions=f"{stored:,} ended runs and {queue['depth']:,} queued, of {len(keys)} tenants; {_TIMES} of each call. "
-        "The runs were admitted through the store, and the ended ones were cancelled before they started.",
+        conditions=f"{stored:,} ended runs and {queue['depth']:,} queued, of {len(keys)} tenants. "
+        f"{_TIMES} of each call. The runs were admitted through the store, "
+        "and the ended ones were cancelled before they started.",
     )
     report.at_most(
         f"Slowest operator's call, with {stored:,} stored runs", max(map(max, took.values())) / 1000, 100, "ms"

@@ -1,8 +1,10 @@
 """10,000 open slow streams on one gateway and one worker."""
 
 import asyncio
+from collections import Counter
 
-from bench.report import Plan, Report, amount, delay_columns, shares
+from bench.report import Plan, Report, delay_columns, shares
+from bench.rig.client import WHOLE
 from bench.rig.contenders import Model, regie
 from bench.rig.cue import ENDLESS, Cue
 from bench.rig.load import Crowd
@@ -22,16 +24,16 @@ async def measure(model: Model, plan: Plan) -> Report:
         after, delays = server.group.by_role(resident_bytes), crowd.delays[:]
         connections = await server.redis_connections()
         await model.order("/stop")
-        whole = sum([(await stream.end()).whole for stream in crowd.streams])
+        outcomes = Counter([(await stream.end()).outcome for stream in crowd.streams])
 
     each = {role: (after[role] - before[role]) / count / 1000 for role in ("gateway", "worker")}
     report = Report(
-        rows=[{"streams": amount(count), "KB each": shares(each), **delay_columns(delays)}],
+        rows=[{"streams": shares(outcomes), "KB each": shares(each), **delay_columns(delays)}],
         figures=each,
         conditions=f"Each stream has a delta every 5 s. Memory is the growth of the resident set, {seconds:g} s after "
         "the last one opened.",
     )
-    report.at_least("Slow streams that arrived whole", whole, count)
+    report.at_least("Slow streams that arrived whole", outcomes[WHOLE], count)
     report.at_most("Memory for each slow stream, gateway and worker", sum(each.values()), 100, "KB")
     report.at_most("Redis connections with them all open", connections, 99)
     return report

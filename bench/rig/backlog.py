@@ -3,7 +3,6 @@
 from bench.rig.contenders import AGENT
 from bench.rig.cue import Cue
 from bench.rig.load import repeat
-from regie import jsontext
 from regie.events import RunStarted
 from regie.history import Question
 from regie.store import Store, credentials, runs
@@ -17,7 +16,9 @@ async def add(store: Store, keys: dict[str, str], count: int, *, cancelled: bool
 
     async def add_one(number: int) -> str:
         tenant = TENANTS[number % len(TENANTS)]
-        run_id = await runs.admit(store, _admission(Owner(tenant), credentials.key_id(keys[tenant])))
+        run_id = runs.new_run_id()
+        admission = _admission(run_id, Owner(tenant), credentials.key_id(keys[tenant]))
+        await runs.admit(store, admission, Question(run_id, [{"type": "text", "text": str(Cue())}]))
         if cancelled:
             await runs.cancel(store, run_id)
         return run_id
@@ -25,8 +26,7 @@ async def add(store: Store, keys: dict[str, str], count: int, *, cancelled: bool
     return await repeat(count, add_one, at_once=4)
 
 
-def _admission(owner: Owner, key: str) -> runs.Admission:
-    run_id = runs.new_run_id()
+def _admission(run_id: str, owner: Owner, key: str) -> runs.Admission:
     return runs.Admission(
         run=runs.NewRun(
             id=run_id,
@@ -38,7 +38,6 @@ def _admission(owner: Owner, key: str) -> runs.Admission:
             background=True,
             grace=0,
         ),
-        question_json=jsontext.dumps(Question(run_id, [{"type": "text", "text": str(Cue())}])),
         first_event=RunStarted(run_id, None, AGENT).encode(),
         title="",
         if_busy="enqueue",

@@ -11,6 +11,7 @@ from bench.rig.cue import STAMP, microseconds
 
 PATIENCE = 120
 """Seconds, for any one wait."""
+WHOLE = "whole"
 
 
 class Failure(Exception):
@@ -99,18 +100,23 @@ class Stream(Exchange):
         self._in_order, self._saw_last, self._begun = True, False, asyncio.Event()
 
     @property
-    def whole(self) -> bool:
-        """Every delta came, once and in order, and then the response ended with no error."""
-        return self._in_order and self._saw_last and bool(self.ended_at) and b"error" not in self.body.lower()
+    def outcome(self) -> str:
+        """`WHOLE` if every delta came, once and in order, and the response then ended with no error."""
+        if self.status != 200:
+            return f"HTTP {self.status}"
+        if not self._in_order:
+            return "out of order"
+        if b"error" in self.body.lower():
+            return "failed"
+        return WHOLE if self._saw_last and self.ended_at else "cut short"
 
     async def first(self) -> Self:
         await asyncio.wait_for(self._begun.wait(), PATIENCE)
         return self if self.deltas else await self.finish()
 
     async def finish(self) -> Self:
-        if not (await self.end()).whole:
-            order = "" if self._in_order else " out of order"
-            raise Failure(f"HTTP {self.status}, {self.deltas} deltas{order}, then {bytes(self.body[-400:])!r}")
+        if (await self.end()).outcome != WHOLE:
+            raise Failure(f"{self.outcome} after {self.deltas} deltas: {bytes(self.body[-400:])!r}")
         return self
 
     def connection_lost(self, error: Exception | None) -> None:
