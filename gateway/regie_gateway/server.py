@@ -14,6 +14,7 @@ from regie.settings import Settings
 from regie.store import Store, UnreachableError
 from regie.store.presence import Presence
 from regie_gateway.app import App
+from regie_gateway.connection import Connection
 from regie_gateway.gateway import Gateway
 
 log = structlog.get_logger()
@@ -43,6 +44,7 @@ async def serve(settings: Settings, listener: socket.socket, stop: asyncio.Event
         hub = gateway.hub
         config = uvicorn.Config(
             App(gateway),
+            http=Connection,
             lifespan="off",
             ws="none",
             log_config=None,

@@ -13,7 +13,7 @@ from typing import Any, cast
 
 import arq.worker
 from arq.connections import ArqRedis
-from redis.exceptions import RedisError
+from redis.exceptions import OutOfMemoryError, RedisError
 
 from regie.store import Store, leases
 from regie.store.presence import TICK, Presence
@@ -55,6 +55,7 @@ class Jobs(arq.worker.Worker):
         )
         self.held: dict[str, Journal] = {}
         self._store, self._presence, self._flusher, self._models = store, presence, flusher, models
+        self._work = work
         self._leases = (f"{presence.id}/{number}" for number in itertools.count())
         self._slot_freed = asyncio.Event()
         self._claiming = asyncio.Lock()
@@ -105,6 +106,8 @@ class Jobs(arq.worker.Worker):
         while True:
             try:
                 return await self.run_job(run.id, run.enqueued or 0)
+            except OutOfMemoryError:  # arq cannot count the try in a full Redis, but an accepted run goes on.
+                return await self._work(self.held[run.id])
             except RedisError:  # It could not load the job, so nothing has run yet.
                 await asyncio.sleep(TICK)
 

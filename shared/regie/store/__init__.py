@@ -69,7 +69,10 @@ class Store:
             raise UnreachableError(f"Cannot reach Redis at {where}: {error}") from None
 
     async def warn_of_risks(self) -> None:
-        info = await self.redis.info()
+        try:
+            info = await self.redis.info()
+        except RedisError:  # It went away after the check, and the process copes with that like any outage.
+            return
         if info.get("maxmemory") and info.get("maxmemory_policy") != "noeviction":
             log.warning("Redis may evict runs and threads: set maxmemory-policy to noeviction")
         if not info.get("aof_enabled"):

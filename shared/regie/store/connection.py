@@ -8,8 +8,10 @@ from urllib.parse import urlsplit
 
 from redis.asyncio import BlockingConnectionPool, Redis
 from redis.asyncio.client import Pipeline
-from redis.asyncio.connection import parse_url
+from redis.asyncio.connection import Connection, parse_url
 from redis.asyncio.sentinel import Sentinel, SentinelConnectionPool
+from redis.exceptions import ConnectionError as RedisConnectionError
+from redis.exceptions import ReadOnlyError
 from redis.exceptions import TimeoutError as RedisTimeoutError
 
 from regie.errors import SetupError
@@ -27,6 +29,8 @@ async def in_time(exchange: Awaitable[T]) -> T:
             return await exchange
     except TimeoutError:
         raise RedisTimeoutError(f"no answer in {TIMEOUT:.0f} s") from None
+    except RuntimeError as error:  # How uvloop refuses a write to a connection that the peer has just reset.
+        raise RedisConnectionError(str(error)) from error
 
 
 class _Pipeline(Pipeline):
@@ -37,6 +41,12 @@ class _Pipeline(Pipeline):
 class _Redis(Redis):
     async def execute_command(self, *args: Any, **options: Any) -> Any:
         return await in_time(super().execute_command(*args, **options))  # type: ignore[no-untyped-call]
+
+    async def parse_response(self, connection: Connection, command_name: str | bytes, **options: Any) -> Any:
+        try:
+            return await super().parse_response(connection, command_name, **options)
+        except ReadOnlyError as error:  # After a failover, only a new connection reaches the new master.
+            raise RedisConnectionError(str(error)) from None
 
     def pipeline(self, transaction: bool = True, shard_hint: str | None = None) -> Pipeline:
         return _Pipeline(self.connection_pool, self.response_callbacks, transaction, shard_hint)
@@ -56,7 +66,7 @@ def redis_url(settings: Settings) -> str:
 
 def address(settings: Settings) -> str:
     """Where Redis is, without credentials."""
-    return redis_url(settings).partition("://")[2].rpartition("@")[2].partition("?")[0]
+    return redis_url(settings).partition("://")[2].partition("?")[0].rpartition("@")[2]
 
 
 def connect(settings: Settings, connections: int) -> Redis:
@@ -73,7 +83,9 @@ def connect(settings: Settings, connections: int) -> Redis:
 def _pool(url: str, settings: Settings, connections: int) -> BlockingConnectionPool:
     parts = urlsplit(url)
     scheme, _, sentinel = parts.scheme.partition("+")
-    if sentinel not in ("", "sentinel") or (scheme != "unix" and "@" in parts.path + parts.fragment):
+    # An unescaped password ends the host early, and would be taken for a part of the address.
+    past_the_host = parts.path + parts.query.partition("=")[0] + parts.fragment
+    if sentinel not in ("", "sentinel") or (scheme != "unix" and "@" in past_the_host):
         raise ValueError
     credentials, at, hosts = parts.netloc.rpartition("@")
     if sentinel:

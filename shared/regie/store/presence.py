@@ -39,6 +39,7 @@ class Presence:
         """Whether the last word with Redis went through."""
         self.listening = asyncio.Event()
         self._role, self._agents, self._slots = role, agents, slots
+        self._beat_every = min(store.settings.lease_seconds / 4, 1)
         self._lags: deque[float] = deque([0], maxlen=40)
 
     async def beat(self, used: int) -> bool:
@@ -55,7 +56,7 @@ class Presence:
                 if time.monotonic() >= next_beat:
                     if await self.beat(used()):
                         on_forgotten()
-                    next_beat = time.monotonic() + min(self.store.settings.lease_seconds / 4, 1)
+                    next_beat = time.monotonic() + self._beat_every
                 more = await fleet.sweep(self.store)
             except RedisError as error:
                 if self.reachable:
@@ -82,23 +83,20 @@ class Presence:
             await fleet.depart(self.store, self.id)
 
     async def _subscribe(self, on_message: Callable[[bytes], None], on_subscribed: Callable[[], None]) -> None:
-        """Returns when the connection has gone quiet and does not answer a ping."""
+        """Returns when it misses the echo of several beats. A ping would not tell a former master from the new one."""
         connection = self.store.redis.connection_pool.make_connection()
-        patience, pinged = self.store.settings.lease_seconds / 4, False
+        silences = 0
         try:
             await in_time(connection.send_command("SUBSCRIBE", self.store.keys.channel(self.id)))
-            while True:
-                reply = await connection.read_response(timeout=patience)
-                if reply is None:
-                    if pinged:
-                        return
-                    await connection.send_command("PING")
-                elif reply[0] == b"message":
-                    on_message(reply[2])
-                elif reply[0] == b"subscribe":
-                    self.listening.set()
-                    on_subscribed()
-                pinged = reply is None
+            while silences < 2:  # The first may be this process's own stall.
+                reply = await connection.read_response(timeout=2 * self._beat_every)
+                silences = 0 if reply else silences + 1
+                match reply:
+                    case [b"message", _, message] if message:
+                        on_message(message)
+                    case [b"subscribe", *_]:
+                        self.listening.set()
+                        on_subscribed()
         finally:
             self.listening.clear()
             await connection.disconnect(nowait=True)

@@ -15,4 +15,5 @@ for name, agent_json in pairs(arg.agents) do
   call(forgotten and 'HSET' or 'HSETNX', KEY.agents, name, agent_json)
   call('ZADD', KEY.agents_seen, int(NOW), name)
 end
+send(arg.id, '') -- By this echo, the process knows that its subscription works.
 return forgotten

@@ -11,10 +11,10 @@ local function due(name, by)
   return ids
 end
 
--- If nobody has swept for a while, Redis was away. Those who could not renew get time to do so.
+-- If nobody has swept for a while, Redis was away. Those who could not renew get a whole lease to do
+-- so: a process may first have to wait out a connection that has gone silent.
 local pulse = tonumber(call('SET', KEY.pulse, int(NOW), 'GET'))
-local patience = CONFIG.lease_seconds / 2
-if pulse and NOW - pulse > patience then call('SET', KEY.calm, '', 'PX', int(patience)) end
+if pulse and NOW - pulse > CONFIG.lease_seconds / 2 then call('SET', KEY.calm, '', 'PX', int(CONFIG.lease_seconds)) end
 if call('EXISTS', KEY.calm) == 1 then return false end
 
 -- A run that was inside a model call when its worker died is probably a bystander; one that was running its
