@@ -1,0 +1,93 @@
+"""Runs users through a fleet under random faults, and then checks the promises. Exits with 1 on any violation."""
+
+import argparse
+import io
+import sys
+import threading
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import redirect_stdout
+
+from tests.chaos.checker import Checker
+from tests.chaos.clients import Client
+from tests.chaos.faults import Storm
+from tests.chaos.model import Model
+from tests.chaos.unfenced import unfenced
+from tests.support.fleet import Fleet
+from tests.support.proxy import Proxy
+
+ROOMY = {"runs_per_minute": 10**6, "user_runs_per_minute": 10**6, "user_max_streams": 1000}
+ROOMY |= {"daily_budget_usd": 10**5, "user_daily_budget_usd": 10**5}
+
+
+def parse_options():
+    parser = argparse.ArgumentParser("python -m tests.chaos", description=__doc__)
+    parser.add_argument("--runs", type=int, default=300, help="at least so many runs (default: %(default)s)")
+    parser.add_argument("--faults", type=int, default=30, help="at least so many faults (default: %(default)s)")
+    parser.add_argument("--clients", type=int, default=30, help="users at once (default: %(default)s)")
+    parser.add_argument("--seed", type=int, default=1, help="fixes the faults' order and the users' questions")
+    parser.add_argument("--without-fencing", action="store_true", help="break the product, to see the checker fail")
+    return parser.parse_args()
+
+
+def say(line):
+    print(line, file=sys.__stdout__, flush=True)
+
+
+def weather(storm, clients, options):
+    """Faults go on until there have been enough of both, so every one of them meets a fleet under load."""
+    stop = threading.Event()
+    with ThreadPoolExecutor(len(clients)) as pool:
+        chats = [pool.submit(client.chat, stop) for client in clients]
+        try:
+            while not any(chat.done() for chat in chats):
+                runs, faults = sum(len(client.exchanges) for client in clients), storm.dealt.total()
+                if faults % 10 == 0:
+                    say(f"{runs} runs through {faults} faults so far")
+                if runs >= options.runs and faults >= options.faults:
+                    break
+                storm.strike()
+        finally:
+            stop.set()
+            storm.calm()
+        failures = [chat.exception() for chat in chats]
+        failures += [last.exception() for last in [pool.submit(client.continue_threads) for client in clients]]
+    return [f"a client failed: {failure!r}" for failure in failures if failure]
+
+
+def summarise(storm, exchanges):
+    events = [event for exchange in exchanges for event in exchange.events]
+    endings = Counter(f"runs {exchange.status}" for exchange in exchanges)
+    seen = Counter(
+        f"{event.name} events" for event in events if event.name in ("tool_use", "confirm_required", "reset")
+    )
+    for what, count in [*sorted(storm.dealt.items()), *sorted(seen.items()), *sorted(endings.items())]:
+        say(f"{count:7}  {what}")
+
+
+def main(options):
+    model, began = Model(options.seed), time.monotonic()
+    # With a sync for each write, Redis keeps all that it acknowledged even through kill -9.
+    fleet = Fleet("--appendfsync", "always", responder=model, daily_budget_usd=10**5, log_error_text=True)
+    with fleet, Proxy(fleet) as proxy:
+        storm = Storm(fleet, proxy, options.seed, unfenced(fleet.folder / "copy") if options.without_fencing else {})
+        urls, api = [gateway.url for gateway in fleet.gateways], fleet.api(**ROOMY)
+        clients = [Client(f"user-{number}", urls, api.key, options.seed) for number in range(options.clients)]
+        violations = weather(storm, clients, options) + storm.deaths
+        exchanges = [exchange for client in clients for exchange in client.exchanges]
+        violations += Checker(fleet, api, model, exchanges).violations()
+    summarise(storm, exchanges)
+    for violation in violations[:20]:
+        say(f"VIOLATION {violation}")
+    say(
+        f"{len(exchanges)} runs, {storm.dealt.total()} faults, seed {options.seed}, "
+        f"{time.monotonic() - began:.0f} s: {len(violations)} violations"
+    )
+    return bool(violations)
+
+
+if __name__ == "__main__":
+    options = parse_options()
+    with redirect_stdout(io.StringIO()):  # A fleet prints the end of every log, and the checker has read them.
+        sys.exit(main(options))

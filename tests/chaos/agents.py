@@ -1,0 +1,40 @@
+"""The agent that the workers serve. Each tool notes that it began, and then takes a moment."""
+
+import asyncio
+import os
+import time
+from pathlib import Path
+
+from regie import Agent, tool
+
+
+def begin(label):
+    with Path(os.environ["FLEET_FOLDER"], "begun").open("a") as file:
+        file.write(f"{label}\n")
+
+
+@tool(idempotent=True)
+async def look_up(label: str, seconds: float) -> str:
+    """May run again."""
+    begin(label)
+    await asyncio.sleep(seconds)
+    return label
+
+
+@tool
+def charge(label: str, seconds: float) -> str:
+    """Must not run twice."""
+    begin(label)
+    time.sleep(seconds)
+    return label
+
+
+@tool(confirm=True)
+async def delete(label: str, seconds: float) -> str:
+    """Must not run twice, nor without approval."""
+    begin(label)
+    await asyncio.sleep(seconds)
+    return label
+
+
+clerk = Agent("clerk", tools=[look_up, charge, delete], max_tokens=256)

@@ -1,0 +1,42 @@
+"""What the scripted model says. No two replies share a word, so text that is doubled, lost or spliced shows."""
+
+import itertools
+import json
+import random
+from collections import defaultdict
+
+from regie.testing import Call, Say, Think
+
+TOOLS = ("look_up", "charge", "delete")
+
+
+def question(name, rng, tools):
+    """It tells the model which tools to call in each turn before its last."""
+    turns = [rng.choices(TOOLS, (3, 3, 2), k=rng.randint(1, 2)) for _ in range(rng.choice((0, 1, 1, 2)))]
+    return json.dumps({"name": name, "turns": turns if tools else []})
+
+
+class Model:
+    def __init__(self, seed):
+        self.said = defaultdict(list)
+        """The text of each reply, by question and turn."""
+        self._seed, self._numbers = seed, itertools.count()
+
+    def __call__(self, request):
+        asked = request.prompt.splitlines()[-1]
+        since = itertools.takewhile(
+            lambda message: not any(block.get("text") == asked for block in message["content"]),
+            reversed(request.messages),
+        )
+        turn, number = sum(message["role"] == "assistant" for message in since), next(self._numbers)
+        rng = random.Random(f"{self._seed} {asked} {turn}")
+        words = [f"{number}.{place} " for place in range(rng.randint(2, 10))]
+        self.said[asked, turn].append("".join(words))
+        tools = [*json.loads(asked)["turns"], []][turn]
+        calls = [Call(name, label=f"{name}-{number}-{n}", seconds=rng.random() / 4) for n, name in enumerate(tools)]
+        return [Think("Hm."), Say(words, pace=0.04), *calls]
+
+    def answered(self, asked, text):
+        """Whether the text is one whole reply for each turn, and nothing else."""
+        replies = [self.said[asked, turn] for turn in range(len(json.loads(asked)["turns"]) + 1)]
+        return any("".join(choice) == text for choice in itertools.product(*replies))

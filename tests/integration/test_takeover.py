@@ -1,0 +1,93 @@
+"""Runs go on when their worker dies, and when Redis's replies are lost."""
+
+from regie.settings import Settings
+from regie.store import Store
+from regie.testing import Call, Gate, Say
+from tests.support.proxy import Proxy
+from tests.support.waiting import eventually
+
+
+def test_another_worker_goes_on_from_the_last_checkpoint(own_fleet):
+    fleet = own_fleet(lease_seconds=3).up()
+    model, api, doomed = fleet.model, fleet.api(), fleet.workers[0]
+    model.on("text", ["First. ", Call("mark", label="done")], Say(["Half ", Gate()]), "Whole.")
+    model.on("tools", [Call("mark", label="quick"), Call("hold", label="once"), Call("hold_idempotent", label="again")])
+    in_text, in_tools = api.start("text"), api.start("tools")
+    in_text.until_text("Half ")
+    in_tools.until("tool_result")
+    eventually(lambda: fleet.executions("once") and fleet.executions("again"))
+
+    doomed.kill()
+    fleet.release("again")
+    fleet.worker()
+
+    assert in_text.done["status"] == in_tools.done["status"] == "completed"
+    assert in_text.of("reset") == [{"turn": 2, "reason": "takeover"}]
+    assert in_text.text == api.run(in_text.run_id)["text"] == "First. Whole."
+    assert [usage["estimated"] for usage in in_text.of("usage")] == [False, True, False]
+    assert fleet.executions("done") == fleet.executions("quick") == ["finished"]
+    assert fleet.executions("once") == ["started"]
+    assert fleet.executions("again") == ["started", "started", "finished"]
+    quick, once, again = next(one for one in reversed(model.requests) if one.prompt == "tools").tool_results
+    assert "HIDDEN-RESULT" in str(quick) and "unknown" in str(once) and "released" in str(again)
+    assert not in_tools.of("reset") and not model.refusals
+
+
+class EveryOtherReply:
+    """Loses the reply to each script call and lets its repeat through, so Redis runs every call twice."""
+
+    def __init__(self):
+        self.scripts, self._unanswered = set(), set()
+
+    def __call__(self, request):
+        if b"\r\nEVALSHA\r\n" not in request[:20]:
+            return None
+        self.scripts.add(request.split(b"\r\n")[4].decode())
+        self._unanswered ^= {request}
+        return "reply" if request in self._unanswered else None
+
+
+def converse(fleet, api, name):
+    gate = Gate()
+    fleet.model.on(name, [Call("mark", label=name), Call("gated", label=name)], Say(["one ", gate, "two"]), Gate())
+    paused = api.start(name, thread_id=name)
+    (call,) = paused.until("confirm_required")["calls"]
+    rest = api.confirm(paused.run_id, {"id": call["id"], "approve": True})
+    rest.until_text("one ")
+    behind, replay = api.start(name, thread_id=name), api.events(paused.run_id)
+    assert behind.until("queued") == {"position": 1}
+    gate.set()
+    assert rest.done["status"] == "completed" and rest.text == replay.finish().text == "one two"
+    assert replay.events == [event for event in paused.events if event.id] + [e for e in rest.events if e.id]
+
+    behind.until("turn")
+    eventually(lambda: len([request for request in fleet.model.requests if name in request.prompt]) == 3)
+    assert api.cancel(behind.run_id)["status"] == behind.done["status"] == "cancelled"
+    runs = api.get("/v1/runs").json()["data"]
+    assert [run["id"] for run in runs] == [behind.run_id, paused.run_id]
+    assert runs[1]["usage"]["output_tokens"] == sum(usage["output_tokens"] for usage in replay.of("usage"))
+    assert len(runs[1]["decisions"]) == 1 and fleet.executions(name) == ["finished", "finished"]
+    assert api.patch(f"/v1/threads/{name}", json={"title": "New"}).json()["title"] == "New"
+    assert [message["text"] for message in api.thread(name)["messages"]] == [name, "one two", name]
+    assert api.delete(f"/v1/threads/{name}").status_code == 204
+    eventually(lambda: not fleet.redis.keys("regie:streams:*") + fleet.redis.keys("regie:run:*"))
+
+
+def test_every_script_is_safe_to_repeat(own_fleet):
+    fleet = own_fleet()
+    with Proxy(fleet) as proxy:
+        fleet.settings["redis_url"] = proxy.url
+        api = fleet.up().api()
+        converse(fleet, api, "loads the scripts")
+        proxy.judge = lost = EveryOtherReply()
+        converse(fleet, api, "runs each twice")
+
+        fleet.model.script(Gate())
+        held = api.start("keeps a lease to renew")
+        names = "admit attend beat cancel claim confirm erase get_run list_runs positions read rename_thread renew"
+        scripts = Store(Settings(**fleet.settings))._scripts
+        eventually(
+            lambda: {scripts._assemble(name)[0] for name in f"{names} sweep watch write".split()} <= lost.scripts
+        )
+        assert api.cancel(held.run_id)["status"] == "cancelled"
+    assert not fleet.model.refusals
