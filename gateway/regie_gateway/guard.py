@@ -92,9 +92,9 @@ class GuardedRoute(APIRoute):
         if caller.role not in self.access.value:
             raise Problem("forbidden", f"This route is for these roles: {', '.join(sorted(self.access.value))}.")
         request.state.visit = Visit(gateway, caller, request, request_id)
-        return (
-            _Parsed(request, await read_json(request, gateway.settings.max_body_bytes)) if self.body_field else request
-        )
+        if not self.body_field:
+            return request
+        return _Parsed(request, await read_json(request, caller, gateway.settings.max_body_bytes))
 
 
 class _Parsed(Request):

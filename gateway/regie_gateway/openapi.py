@@ -41,34 +41,37 @@ def headers(**described: str) -> dict[str, Any]:
     }
 
 
-_EVENT = {
-    "oneOf": [
-        {
-            "type": "object",
-            "required": ["event", "data"],
-            "properties": {
-                "id": {"type": "string"},
-                "event": {"const": name},
-                "data": {
-                    "type": "string",
-                    "contentMediaType": "application/json",
-                    "contentSchema": _schema(kind),
-                },
-            },
-        }
-        for name, kind in EVENTS.items()
-    ]
-}
-_STREAM = {"text/event-stream": {"schema": {"type": "string"}, "itemSchema": {"$ref": "#/components/schemas/Event"}}}
+def _event(name: str, data: dict[str, Any]) -> dict[str, Any]:
+    fields = {"id": {"type": "string"}, "event": {"const": name}, "data": {"type": "string", **data}}
+    return {"type": "object", "required": ["event", "data"], "properties": fields}
 
-STREAM: Responses = {
-    200: {"description": "Server-sent events, up to one `done`.", "content": _STREAM},
-    204: {"description": "The caller has already seen the `done`."},
+
+def _holding(schema: dict[str, Any]) -> dict[str, Any]:
+    return {"contentMediaType": "application/json", "contentSchema": schema}
+
+
+def _stream_of(event: dict[str, Any]) -> Responses:
+    return {
+        200: {"description": "Server-sent events, up to one `done`.", "content": {_SSE: {"itemSchema": event}}},
+        204: {"description": "The caller has already seen the `done`."},
+    }
+
+
+_SSE = "text/event-stream"
+_DATA = {name: _holding(_schema(kind)) for name, kind in EVENTS.items()}
+_CHAT_DATA = {name: data for name, data in _DATA.items() if name not in ("text", "tool_use")} | {
+    "token": _DATA["text"],
+    "tool_call": _holding({"type": "object", "required": ["tool"], "properties": {"tool": {"type": "string"}}}),
+    "done": {"const": "[DONE]"},
 }
+_EVENT, _CHAT_EVENT = ({"oneOf": [_event(*pair) for pair in data.items()]} for data in (_DATA, _CHAT_DATA))
+
+STREAM = _stream_of({"$ref": "#/components/schemas/Event"})
+CHAT_STREAM = _stream_of(_CHAT_EVENT)
 IN_MODE: Responses = STREAM | {
     200: {
         "description": "The events or, in `wait` mode, the run.",
-        "content": _STREAM | json_of(RunView)["content"],
+        "content": STREAM[200]["content"] | json_of(RunView)["content"],
     },
     202: json_of(RunView, "The run, still under way."),
 }

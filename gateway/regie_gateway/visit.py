@@ -67,15 +67,16 @@ class Visit:
             return await self.watch(last.run, last.number)
         if self.gateway.store_is_full:
             raise Problem("store_full")
-        admission = self._admission(wanted, await self.gateway.catalogue.choose(wanted.agent, self.caller), label)
+        admission = self._admission(wanted, await self.gateway.catalogue.choose(wanted.agent, self.caller))
         if once and not admission.idempotency_key:
             admission.idempotency_key, admission.request_digest = self.caller.owner.name(once), digest(once)
+        question = Question(admission.run.id, wanted.blocks, label)
         structlog.contextvars.bind_contextvars(run_id=admission.run.id)
         if admission.run.background:
-            return Joined(await runs.admit(self.store, admission), None)
+            return Joined(await runs.admit(self.store, admission, question), None)
         with self.gateway.hub.seating(admission.run.id, 0) as viewer:
             admission.viewer, viewer.position = viewer.seat, 0
-            run_id = await runs.admit(self.store, admission)
+            run_id = await runs.admit(self.store, admission, question)
         if run_id == viewer.run_id:
             return Joined(run_id, viewer)
         self.gateway.hub.release(viewer)
@@ -117,7 +118,7 @@ class Visit:
         viewer.cursor, viewer.behind, viewer.position = after, True, 0
         return Joined(run.id, viewer)
 
-    def _admission(self, wanted: RunRequest, agent: AgentInfo, label: str | None) -> Admission:
+    def _admission(self, wanted: RunRequest, agent: AgentInfo) -> Admission:
         caller, owner, settings, run_id = (
             self.caller,
             self.caller.owner,
@@ -133,7 +134,6 @@ class Visit:
             raise Problem("invalid_request", f"Idempotency-Key may be {MAX_NAME} characters at most.")
         graces = (wanted.disconnect_grace, agent.disconnect_grace, settings.disconnect_grace)
         grace = min(next(one for one in graces if one is not None), settings.max_disconnect_grace)
-        blocks = wanted.blocks
         return Admission(
             run=NewRun(
                 id=run_id,
@@ -150,9 +150,8 @@ class Visit:
                 brief_json=jsontext.dumps(Brief(caller.claims, wanted.system, self.request_id, tracing.traceparent())),
                 metadata_json=jsontext.dumps(wanted.metadata or {}),
             ),
-            question_json=jsontext.dumps(Question(run_id, blocks, label)),
             first_event=RunStarted(run_id, wanted.thread_id, agent.name).encode(),
-            title=_title(blocks),
+            title=_title(wanted.blocks),
             if_busy=wanted.if_busy,
             backend=caller.is_backend,
             least_reservation=agent.least_reservation,

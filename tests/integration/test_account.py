@@ -57,7 +57,8 @@ def test_runs_are_listed_by_status_agent_user_and_time(api, model, tag):
     third = api.run(ids[2])["created_at"]
 
     def places(caller, **params):
-        assert (whole := listed(caller, **params)) == listed(caller, **params, limit=1)
+        whole = listed(caller, **params)
+        assert whole == listed(caller, **params, limit=1)
         return [ids.index(run_id) for run_id in whole]
 
     assert places(api) == [0, 1, 2, 3, 4]

@@ -101,7 +101,14 @@ def test_a_monitor_key_reads_metrics_and_nothing_else(fleet, api, victim):
     assert_untouched(victim)
 
 
+def test_the_walk_aims_true(victim):
+    for path, request in requests_at(victim):
+        if request["method"] == "get" and "{" in path and not path.startswith(FOR_OPERATORS):
+            assert SECRET in victim.api.request(**request).text, path
+
+
 STRANGERS = {
+    "a token that an admin key made": lambda fleet, api: fleet.api(api.tenant, "admin").browser("bob"),
     "another user's token": lambda fleet, api: api.browser("bob"),
     "a key acting for another user": lambda fleet, api: api.acting_for("bob"),
     "another tenant's key": lambda fleet, api: fleet.api(),

@@ -6,8 +6,11 @@ from contextlib import suppress
 import psutil
 import pytest
 
+from regie.store.records import Owner
 from tests.support.api import problem
-from tests.support.crowd import answer, connect, head
+from tests.support.crowd import answer, connect, crowd, head, outcomes
+from tests.support.leaks import everything_in
+from tests.support.waiting import eventually
 
 MALFORMED, INVALID, TOO_LARGE = (400, "malformed_json"), (422, "invalid_request"), (413, "body_too_large")
 MIB, GIB = 2**20, 2**30
@@ -64,6 +67,18 @@ def test_what_is_just_within_the_limits_is_served(api):
     assert problem(api.post("/v1/tokens", json={"user": "ana", "claims": {"a": "x" * 16384}})) == INVALID
 
 
+def test_a_large_input_is_admitted_once_and_leaves_nothing_when_refused(fleet, model, tag):
+    api, text = fleet.api(runs_per_minute=3), f"{tag} é " * 20_000
+    with crowd(fleet, api, 5, {"idempotency-key": tag}, input=text, thread_id=tag, mode="wait") as responses:
+        assert len({json.load(response)["id"] for response in responses}) == 1
+    with crowd(fleet, api, 10, input=text, thread_id=tag, mode="wait") as responses:
+        assert outcomes(responses) == {"admitted": 2, "runs_per_minute": 8}
+    assert [message["text"] for message in api.thread(tag)["messages"]] == [text, "OK."] * 3
+    assert fleet.redis.ttl(f"regie:history:{Owner(api.tenant).name(tag)}") == -1
+    api.delete(f"/v1/threads/{tag}")
+    assert tag.encode() not in everything_in(fleet.redis)
+
+
 def push_a_gigabyte(gateway, opening, piece):
     """The response, the bytes that went out before the gateway hung up, and the most that its memory grew."""
     process, sent = psutil.Process(gateway.pid), 0
@@ -97,3 +112,13 @@ def test_a_gigabyte_in_chunks_is_refused_at_the_limit(api, fleet):
 def test_an_endless_url_or_header_is_refused(fleet, opening):
     status, sent, growth = push_a_gigabyte(fleet.gateways[0], opening, b"x" * MIB)
     assert status == 400 and sent < 32 * MIB and growth < 16 * MIB
+
+
+def test_a_browser_cannot_fill_a_gateway_with_unfinished_uploads(api, fleet):
+    ana, gateway = api.browser("ana"), fleet.gateways[0]
+    with connect(gateway) as first, connect(gateway) as second:
+        for connection in (first, second):
+            connection.sendall(head(ana, "POST", "/v1/runs", content_length=32 * MIB) + b" " * (32 * MIB - 1))
+        assert eventually(lambda: ana.post("/v1/runs", json={"no": "input"}).json().get("limit")) == "user_uploads"
+        assert api.browser("bob").ask("hi").text == "OK."
+    eventually(lambda: ana.submit("hi").status_code == 200)

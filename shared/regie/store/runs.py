@@ -6,10 +6,14 @@ from typing import Literal, NamedTuple
 import msgspec
 from msgspec import Struct
 
+from regie.history import Question
 from regie.states import Status
 from regie.store import Store
 from regie.store.records import Refusal, RefusedError, Run
 from regie.store.viewers import Seat
+
+_LARGE_QUESTION = 256 * 1024
+_UNCLAIMED_FOR = 60
 
 
 def new_run_id() -> str:
@@ -36,7 +40,7 @@ class NewRun(Struct, kw_only=True, omit_defaults=True):
 
 class Admission(Struct, kw_only=True):
     run: NewRun
-    question_json: str
+    question_json: str | None = None
     first_event: str
     title: str
     if_busy: Literal["enqueue", "reject", "interrupt"]
@@ -92,9 +96,14 @@ class _Reply(Struct):
     refusal: Refusal | None = None
 
 
-async def admit(store: Store, admission: Admission) -> str:
+async def admit(store: Store, admission: Admission, question: Question) -> str:
     """The id of the new run, or of the earlier one with the same idempotency key."""
-    return (await _unless_refused(store, "admit", admission)).run
+    encoded, place = msgspec.json.encode(question), store.keys.input(admission.run.id)
+    if len(encoded) < _LARGE_QUESTION:
+        admission.question_json = encoded.decode()
+    while not (reply := await _unless_refused(store, "admit", admission)).run:
+        await store.together(("RPUSH", place, encoded), ("EXPIRE", place, _UNCLAIMED_FOR))
+    return reply.run
 
 
 async def confirm(store: Store, confirmation: Confirmation) -> int:

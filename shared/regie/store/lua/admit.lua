@@ -1,9 +1,12 @@
 -- Accepts a run or refuses it, whole: idempotency, the thread, limits, the record, the first viewer, the job.
 -- arg: store.runs.Admission. Returns {run = id} or {refusal}; the id is another run's for a repeated key.
+-- A large question would hold up Redis on its way through Lua, so the caller leaves it out. If the run would be
+-- accepted the id is empty, and the caller puts the question at KEY.input and asks again.
 
 local IDEMPOTENCY_WINDOW = DAY
 local run = arg.run
 local thread, line = key(KEY.thread, run.history), key(KEY.line, run.history)
+local input = key(KEY.input, run.id)
 
 local function earlier_run()
   local earlier = arg.idempotency_key and call('GET', key(KEY.idempotency, arg.idempotency_key))
@@ -81,7 +84,15 @@ end
 
 if find_run(run.id) then return {run = run.id} end
 local answer = earlier_run() or thread_objects() or over_limits()
-if answer then return answer end
+if answer then
+  call('UNLINK', input)
+  return answer
+end
+if arg.question_json then
+  call('RPUSH', input, arg.question_json)
+elseif call('PERSIST', input) == 0 then
+  return {run = ''}
+end
 
 run.status, run.created_us, run.seq, run.writes = 'queued', NOW_US, 0, 0
 update(run, run)
@@ -99,7 +110,6 @@ if arg.idempotency_key then
   call('SET', key(KEY.idempotency, arg.idempotency_key), run.id .. ' ' .. arg.request_digest, 'PX', int(IDEMPOTENCY_WINDOW))
 end
 report(run, TODAY, {runs = 1})
-call('RPUSH', key(KEY.input, run.id), arg.question_json)
 if arg.viewer then join(run, arg.viewer) end
 append(run, {arg.first_event})
 note(run, 'queued')
