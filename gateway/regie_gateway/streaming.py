@@ -68,12 +68,17 @@ class EventStream(Response):
         viewer, dialect, write = self._viewer, self._dialect, scope[DIRECT_SEND]
         with _while_connected(self._hub, viewer, receive):
             await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
-            await write({"type": "http.response.body", "body": dialect.opening(), "more_body": True})
-            while not dialect.finished and (frames := await viewer.read()) is not None:
-                if body := dialect.translate(frames):
-                    await write({"type": "http.response.body", "body": body, "more_body": True})
-            last = b"" if viewer.done or dialect.finished else dialect.interrupted()
-        await send({"type": "http.response.body", "body": last})
+            # Writes cost more than all else here, so the opening and the end share theirs with frames.
+            body, frames = dialect.opening(), viewer.take()
+            while frames is not None:
+                body += dialect.translate(frames) if frames else b""
+                if viewer.is_over or dialect.finished:
+                    break
+                await write({"type": "http.response.body", "body": body, "more_body": True})
+                body, frames = b"", await viewer.read()
+            if not (viewer.done or dialect.finished):
+                body += dialect.interrupted()
+        await send({"type": "http.response.body", "body": body})
 
 
 class WhenDone(Response):

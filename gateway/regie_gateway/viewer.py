@@ -61,16 +61,24 @@ class Viewer:
         self.dismissed = True
         self._wake()
 
+    @property
+    def is_over(self) -> bool:
+        return (self.done or self.dismissed) and not self._buffer
+
     async def read(self) -> bytes | None:
         """The next whole frames, or None when the stream is over."""
         while not self._buffer:
-            if self.done or self.dismissed:
+            if self.is_over:
                 return None
             if self.behind:
                 await self._catch_up()
             else:
                 self._waiter = asyncio.get_running_loop().create_future()
                 await self._waiter
+        return self.take()
+
+    def take(self) -> bytes:
+        """The frames that are ready, which may be none."""
         frames = bytes(self._buffer)
         self._buffer.clear()
         return frames
