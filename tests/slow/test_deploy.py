@@ -1,0 +1,194 @@
+"""The compose file, the Dockerfile and the nginx configuration. It needs docker-compose, nginx and curl."""
+
+import json
+import re
+import signal
+import subprocess
+
+import pytest
+
+from regie.settings import Settings
+from regie.testing import Call, Gate, Say, ScriptedModel
+from tests.support import compose
+from tests.support.api import Api, problem
+from tests.support.waiting import eventually
+
+PASSWORD = "p@ss/w#rd $1"
+REQUIRED = {"ANTHROPIC_API_KEY": "sk-SECRET", "REGIE_REDIS_PASSWORD": PASSWORD}
+AGENTS = '''
+import asyncio
+from regie import Agent, tool
+
+@tool
+async def take(seconds: float) -> str:
+    """Take a while."""
+    await asyncio.sleep(seconds)
+    return "done"
+
+plain = Agent("plain", tools=[take])
+'''
+
+pytestmark = pytest.mark.timeout(600)
+
+
+@pytest.fixture(scope="module")
+def image(tmp_path_factory):
+    return compose.build_image(tmp_path_factory.mktemp("image"))
+
+
+@pytest.fixture(scope="module")
+def model():
+    with ScriptedModel(lambda _: "OK.") as model:
+        yield model
+
+
+@pytest.fixture(scope="module")
+def stack(tmp_path_factory, image, model):
+    folder = tmp_path_factory.mktemp("stack")
+    (folder / "mine").mkdir()
+    (folder / "mine" / "agents.py").write_text(AGENTS)
+    own = {"AGENTS_DIR": "./mine", "AGENTS": "agents.py", "ANTHROPIC_BASE_URL": model.url, "REGIE_HEARTBEAT_SECONDS": 1}
+    services = compose.config(folder, **REQUIRED, **own)
+    with compose.Stack(folder, services, image, {"proxy_read_timeout 70m": "proxy_read_timeout 3s"}) as stack:
+        stack.up("worker")
+        stack.up("nginx")
+        yield stack
+
+
+@pytest.fixture
+def api(stack, tag):
+    key = stack.containers["gateway"][0].exec("regie", "keys", "create", "--tenant", tag).stdout.strip()
+    with Api(stack.url, key) as api:
+        eventually(lambda: '"plain"' in api.get("/v1/agents").text)
+        yield api
+
+
+def seconds(duration):
+    return sum(int(count) * {"m": 60, "s": 1}[unit] for count, unit in re.findall(r"(\d+)([ms])", duration))
+
+
+@pytest.mark.parametrize("missing", REQUIRED)
+def test_compose_names_a_missing_secret(tmp_path, missing):
+    with pytest.raises(ValueError, match=f"{missing} is missing a value"):
+        compose.config(tmp_path, **{**REQUIRED, missing: ""})
+
+
+def test_every_setting_reaches_gateways_and_workers_and_other_secrets_only_workers(tmp_path):
+    settings = {f"REGIE_{name.upper()}": f"my {name}" for name in Settings.model_fields}
+    services = compose.config(tmp_path, **settings, ANTHROPIC_API_KEY="sk-SECRET", DATABASE_URL="db-SECRET")
+
+    expected = settings | {"REGIE_REDIS_URL": "redis://redis:6379"}
+    for name in ("gateway", "worker"):
+        assert {key: services[name]["environment"].get(key) for key in settings} == expected
+    assert [name for name, service in services.items() if "SECRET" in json.dumps(service)] == ["worker"]
+    assert services["worker"]["environment"]["DATABASE_URL"] == "db-SECRET"
+
+
+def test_only_nginx_is_published_and_stop_periods_outlast_the_drains(tmp_path):
+    services = compose.config(tmp_path, **REQUIRED)
+
+    published = [(name, port["host_ip"]) for name, service in services.items() for port in service.get("ports", ())]
+    assert published == [("nginx", "127.0.0.1")]
+    for service in (services["gateway"], services["worker"]):
+        drain = int(service["command"][service["command"].index("--drain-seconds") + 1])
+        assert seconds(service["stop_grace_period"]) >= drain + 15
+
+
+def test_the_image_is_pinned_without_rattler_and_is_not_root(image):
+    installed = subprocess.check_output([image / "pip", "freeze", "--exclude", "regie"], text=True)
+    pins = (compose.ROOT / "requirements.txt").read_text()
+
+    assert "anthropic==" in installed and "rattler" not in installed
+    assert set(re.sub(r"[_.](?=.*==)", "-", installed.lower()).split()) <= set(pins.split())
+    assert [user for verb, user in compose.instructions() if verb == "USER"] == ["10001"]
+
+
+def test_a_silent_tool_outlives_the_read_time_out_and_deltas_are_not_held_back(api, model, tag):
+    gate = Gate()
+    model.on(tag, Call("take", seconds=10), Say(["one ", gate, "two"]))
+    stream = api.start(tag)
+
+    stream.until("tool_result")
+    assert stream.comments >= 4
+    stream.until_text("one ")
+    gate.set()
+    assert stream.done["status"] == "completed" and stream.text == "one two"
+    assert stream.response.headers["x-accel-buffering"] == "no"
+
+
+def test_a_hang_up_passes_through_nginx_to_the_model(api, model, tag):
+    model.on(tag, Say(["one ", Gate()]))
+    stream = api.start(tag, disconnect_grace=0)
+    stream.until("text")
+    stream.hang_up()
+    assert model.requests[-1].hung_up.wait(20)
+
+
+def test_large_bodies_and_the_cookie_are_left_to_the_gateway(api, stack):
+    assert api.ask("word " * 400_000).done["status"] == "completed"
+    with api.browser("ada") as browser, Api(stack.url, None) as page:
+        headers = {"cookie": f"regie_token={browser.key}", "referer": f"{stack.url}/app"}
+        assert page.open("GET", "/agent/stream?q=Hi", headers=headers).done["status"] == "completed"
+        assert problem(page.submit("Hi")) == (401, "unauthorized")
+
+
+def test_gateways_and_workers_are_replaced_in_mid_answer(api, stack, model, tag):
+    gate = Gate()
+    model.on(tag, [Say(["one ", gate, "two "]), Call("take", seconds=0)], "three")
+    first = api.start(tag, disconnect_grace=60)
+    first.until_text("one ")
+
+    old_gateways, (old_worker,) = list(stack.containers["gateway"]), stack.containers["worker"]
+    new_gateway, new_worker = stack.add("gateway"), stack.add("worker")
+    eventually(lambda: api.submit("Hi", mode="wait").is_success and "/v1/runs" in new_gateway.log)
+    old_worker.process.terminate()
+    assert [gateway.stop() for gateway in old_gateways] == [0, 0]
+
+    assert first.finish().of("done") == []
+    # DNS still names the two that are gone, so nginx has to try the next.
+    assert all(api.submit("Hi", mode="wait").is_success for _ in range(4))
+    rest = api.events(first.run_id, after=first.last_id)
+    gate.set()
+    assert rest.done["status"] == "completed" and first.text + rest.text == "one two three"
+    assert old_worker.process.wait(60) == 0 and first.run_id in new_worker.log
+    stack.containers["gateway"][:], stack.containers["worker"][:] = [new_gateway], [new_worker]
+
+
+def test_redis_wants_its_password_and_keeps_its_data_through_kill_9(api, stack, tag):
+    (redis,) = stack.containers["redis"]
+    api.ask("Hi", thread_id=tag)
+    before = api.thread(tag)
+    assert "WRONGPASS" in redis.exec("redis-cli", "-a", "wrong", "ping").stderr
+
+    redis.stop(signal.SIGKILL)
+    stack.restart("redis", "gateway")
+    assert api.thread(tag) == before
+
+
+def test_the_manuals_backup_restores_a_deleted_thread(api, stack, tag):
+    manual, (redis,) = (compose.ROOT / "docs" / "deploying.md").read_text(), stack.containers["redis"]
+    backup, restore = re.search(r"exec redis (.*--rdb.*)", manual)[1], re.search(r"redis sh -c '(.*)'", manual)[1]
+    api.ask("Hi", thread_id=tag)
+    before = api.thread(tag)
+
+    assert redis.exec(*backup.split()).returncode == 0
+    api.delete(f"/v1/threads/{tag}").raise_for_status()
+    redis.stop()
+    assert redis.exec("sh", "-c", f"({restore}) < backup.rdb").returncode == 0
+    stack.restart("redis", "gateway")
+    assert api.thread(tag) == before
+
+
+def test_nginx_logs_no_prompt_and_no_user_even_when_no_gateway_answers(api, stack):
+    (nginx,), gateways = stack.containers["nginx"], stack.containers["gateway"]
+    answered = api.open("GET", "/agent/stream?q=PRIVATE", headers={"referer": "http://app/?q=PRIVATE"}).finish()
+    api.delete("/v1/users/PRIVATE").raise_for_status()
+    for gateway in gateways:
+        gateway.stop()
+    assert api.get("/agent/stream?q=PRIVATE").status_code == 502
+    stack.restart("gateway")
+
+    lines = [json.loads(line) for line in nginx.log.splitlines() if line.startswith("{")]
+    seen = {(line["route"], line["status"], line["request_id"]) for line in lines}
+    assert {("/agent/stream", "200", answered.response.headers["x-request-id"]), ("/agent/stream", "502", "")} <= seen
+    assert not any(secret in nginx.log for secret in ("PRIVATE", api.key))
