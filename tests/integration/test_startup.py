@@ -15,10 +15,7 @@ AGENT = "from regie import Agent\nmine = Agent('mine')\n"
 @pytest.fixture
 def refusal(tmp_path):
     def run(*arguments, **variables):
-        environment = clean_environment() | {
-            "ANTHROPIC_CONFIG_DIR": str(tmp_path),
-            "REGIE_REDIS_URL": f"unix://{tmp_path}/none",
-        }
+        environment = clean_environment() | {"REGIE_REDIS_URL": f"unix://{tmp_path}/none"}
         done = subprocess.run(
             [*children.REGIE, *map(str, arguments)],
             cwd=tmp_path,
@@ -33,8 +30,8 @@ def refusal(tmp_path):
     return run
 
 
-def test_a_missing_model_key(refusal):
-    assert "needs ANTHROPIC_API_KEY" in refusal("worker", "regie.demo", ANTHROPIC_API_KEY=" ")
+def test_a_missing_model_key(refusal, tmp_path):
+    assert "needs ANTHROPIC_API_KEY" in refusal("worker", "regie.demo", ANTHROPIC_API_KEY=" ", HOME=str(tmp_path))
 
 
 @pytest.mark.parametrize("command", ["dev", "gateway"])
@@ -66,4 +63,4 @@ def test_dev_with_a_broken_agents_file_says_where_and_stops(tmp_path):
 
 def test_an_agents_file_may_be_named_like_a_module_that_the_worker_needs(refusal, tmp_path):
     (tmp_path / "anthropic.py").write_text(AGENT)
-    assert "Cannot reach Redis" in refusal("worker", "anthropic.py", ANTHROPIC_API_KEY="unused")
+    assert "Cannot reach Redis" in refusal("worker", "anthropic.py", ANTHROPIC_API_KEY="unused", HOME=str(tmp_path))
