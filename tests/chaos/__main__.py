@@ -2,6 +2,7 @@
 
 import argparse
 import io
+import itertools
 import sys
 import threading
 import time
@@ -53,12 +54,12 @@ def weather(storm, clients, options):
             storm.calm()
         failures = [chat.exception() for chat in chats]
         failures += [last.exception() for last in [pool.submit(client.continue_threads) for client in clients]]
-    return [f"a client failed: {failure!r}" for failure in failures if failure]
+    return [f"each client gets its answer: {failure!r}" for failure in failures if failure]
 
 
 def summarise(storm, exchanges):
     events = [event for exchange in exchanges for event in exchange.events]
-    endings = Counter(f"runs {exchange.status}" for exchange in exchanges)
+    endings = Counter(f"runs {exchange.status} ({exchange.outcome})" for exchange in exchanges)
     seen = Counter(
         f"{event.name} events" for event in events if event.name in ("tool_use", "confirm_required", "reset")
     )
@@ -78,8 +79,13 @@ def main(options):
         exchanges = [exchange for client in clients for exchange in client.exchanges]
         violations += Checker(fleet, api, model, exchanges).violations()
     summarise(storm, exchanges)
-    for violation in violations[:20]:
-        say(f"VIOLATION {violation}")
+    for check, alike in itertools.groupby(violations, lambda violation: violation.partition(":")[0]):
+        found = list(alike)
+        say(
+            "\n  ".join(
+                [f"{len(found)} violations of '{check}', such as:", *(one.partition(": ")[2] for one in found[:3])]
+            )
+        )
     say(
         f"{len(exchanges)} runs, {storm.dealt.total()} faults, seed {options.seed}, "
         f"{time.monotonic() - began:.0f} s: {len(violations)} violations"

@@ -27,7 +27,7 @@ class Checker:
     def violations(self):
         checks = (self.each_run_ended_once, self.clients_saw_what_is_stored, self.tools_ran_at_most_once)
         checks += (self.threads_are_whole, self.the_bill_adds_up, self.no_error_was_logged, self.nothing_is_left_over)
-        return [f"{check.__name__.replace('_', ' ')}: {violation}" for check in checks for violation in check()]
+        return [f"{check.__name__.replace('_', ' ')}: {violation}" for check in checks for violation in _all(check)]
 
     def each_run_ended_once(self):
         for run_id in self._records.keys() ^ {exchange.run_id for exchange in self._exchanges}:
@@ -36,10 +36,9 @@ class Checker:
             record, endings = self._records[exchange.run_id], [event for event in exchange.events if _ends(event)]
             if endings != exchange.events[-1:] or record["status"] != exchange.status:
                 yield f"{exchange.run_id} is {record['status']}, and its client saw {endings}"
-            outcome = record["error"]["reason"] if record["error"] else record["stop_reason"]
             own_doing = {"cancels": "cancelled", "walks away": "abandoned"}.get(exchange.habit)
-            if outcome not in ("end_turn", "worker_crashed", own_doing):
-                yield f"{exchange.run_id}, whose client {exchange.habit}, ended with {outcome}"
+            if exchange.outcome not in ("end_turn", "worker_crashed", own_doing):
+                yield f"{exchange.run_id}, whose client {exchange.habit}, ended with {exchange.outcome}"
 
     def clients_saw_what_is_stored(self):
         for exchange in self._exchanges:
@@ -76,7 +75,8 @@ class Checker:
             if exchange.thread:
                 threads[exchange.user, exchange.thread].append(exchange)
         for (user, thread), exchanges in threads.items():
-            messages = self._api.get(f"/v1/threads/{thread}", headers={"regie-user": user}).json()["messages"]
+            response = self._api.get(f"/v1/threads/{thread}", headers={"regie-user": user})
+            messages = response.raise_for_status().json()["messages"]
             started = [one for one in exchanges if self._records[one.run_id]["started_at"]]
             seen = [text for one in started for text in (one.question, text_of(one.events)) if text]
             if [message["text"] for message in messages if message["text"]] != seen:
@@ -127,6 +127,14 @@ class Checker:
             if not page["next_cursor"]:
                 return
             query["cursor"] = page["next_cursor"]
+
+
+def _all(check):
+    """A check that cannot finish has found something too."""
+    try:
+        yield from check()
+    except Exception as error:
+        yield repr(error)
 
 
 def _ends(event):

@@ -36,6 +36,10 @@ class Exchange:
     def status(self):
         return self.events[-1].data["status"] if self.events and self.events[-1].name == "done" else None
 
+    @property
+    def outcome(self):
+        return self.events[-2].data["reason"] if self.status == "failed" else self.events[-1].data["stop_reason"]
+
 
 class Client:
     def __init__(self, user, urls, key, seed):

@@ -111,7 +111,7 @@ class Storm:
     def _replace(self, node):
         code, never_connected = node.process.returncode, not _has_started(node) and "Cannot reach Redis" in node.log
         if code != self._exit_codes.get(node) and not never_connected:
-            self.deaths.append(f"a {_role(node)} ended with {code}: {node.log[-3000:]}")
+            self.deaths.append(f"no process dies by itself: a {_role(node)} ended with {code}: {node.log[-3000:]}")
         if node.port:
             return self._fleet.gateway(port=node.port, wait=False, **self._settings)
         return self._fleet.worker(AGENTS, wait=False, **self._settings)
