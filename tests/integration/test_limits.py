@@ -43,10 +43,13 @@ def test_exactly_50_of_500_simultaneous_submits_are_admitted(fleet, model, tag, 
     assert ana.submit("hi", mode="wait").status_code == (429 if name == "runs_per_minute" else 200)
 
 
-def test_the_rate_counts_cancelled_runs_and_says_when_the_oldest_leaves_the_minute(fleet):
+def test_the_rate_counts_cancelled_runs_and_says_when_the_oldest_leaves_the_minute(fleet, model, tag):
     api = fleet.api(runs_per_minute=2)
+    model.on(tag, *[["Begun.", Stall()]] * 2)
     for _ in range(2):
-        api.cancel(api.submit("hi", mode="background").json()["id"])
+        stream = api.start(tag)
+        stream.until("text")
+        assert api.cancel(stream.run_id)["status"] == "cancelled"
     limit, seconds = refused_by(api.submit("hi"))
     assert limit == "runs_per_minute" and 30 < seconds <= 60
     assert standing(api)["runs_last_minute"] == 2
@@ -64,13 +67,26 @@ def test_runs_past_the_running_limit_wait_their_turn(fleet, model, tag, limit):
     assert [stream.finish().text for stream in streams] == ["Done."] * 5
 
 
+@pytest.mark.parametrize("limit", ["max_queued", "user_max_queued"])
+@pytest.mark.parametrize("held_by", ["max_running", "user_max_running", "thread"])
+def test_a_run_counts_as_queued_whatever_holds_it_back(fleet, model, tag, limit, held_by):
+    limits, fields = ({}, {"thread_id": tag}) if held_by == "thread" else ({held_by: 1}, {})
+    ana = fleet.api(**{limit: 2}, **limits).acting_for("ana")
+    model.on(tag, Stall())
+    with crowd(fleet, ana, 20, input=tag, disconnect_grace=0, **fields) as responses:
+        assert outcomes(responses) == {"admitted": 3, limit: 17}
+        eventually(lambda: model.requests)
+    eventually(lambda: not standing(ana)["running"] and not standing(ana)["queued"])
+    assert ana.ask("hi", **fields).text == "OK."
+
+
 def test_a_second_viewer_counts_as_a_stream_and_a_background_run_does_not(fleet, model, tag):
     api = fleet.api(max_streams=1)
     model.on(tag, Stall())
     stream = api.start(tag)
     assert refused_by(api.at(fleet.gateways[1]).get(f"/v1/runs/{stream.run_id}/events"))[0] == "max_streams"
     assert refused_by(api.submit("hi", mode="wait"))[0] == "max_streams"
-    assert api.submit("hi", mode="background").status_code == 202
+    api.await_status(api.submit("hi", mode="background").json()["id"], "completed")
     assert api.cancel(stream.run_id)["status"] == "cancelled"
 
 
@@ -79,7 +95,7 @@ def test_a_refusal_leaves_nothing_behind(fleet, tag):
     assert refused_by(api.submit(tag, thread_id=tag, headers={"idempotency-key": tag}))[0] == "max_streams"
     assert api.get("/v1/runs").json()["data"] == api.get("/v1/threads").json()["data"] == []
     assert not any(standing(api).values())
-    assert api.submit(tag, mode="background", headers={"idempotency-key": tag}).status_code == 202
+    api.await_status(api.submit(tag, mode="background", headers={"idempotency-key": tag}).json()["id"], "completed")
 
 
 def test_limits_are_finite_by_default_and_set_from_the_command_line(api, fleet):

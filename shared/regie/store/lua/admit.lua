@@ -33,14 +33,26 @@ local function over_rate(payer)
   return over(name, (call('ZRANGE', recent, excess, excess, 'WITHSCORES')[2] or NOW) + MINUTE - NOW)
 end
 
+-- How many of the payer's queued runs could start at once, going by all that would hold this one back.
+local function startable(payer)
+  local room = math.min(free_slots(run), running_room(run.tenant, key(SCOPE.tenant, run.tenant), ''))
+  if run.user then
+    local user = key(SCOPE.owner, run.owner)
+    local own = running_room(run.tenant, user, 'user_')
+    if payer.scope == user or how_many(user, 'queued') >= own then room = math.min(room, own) end
+  end
+  local first = arg.if_busy == 'enqueue' and call('LINDEX', line, 0)
+  local ahead = first and find_run(first).status
+  return math.min(room, ahead == 'running' and 0 or ahead == 'queued' and 1 or room)
+end
+
 -- Runs that a worker is about to take do not count as queued, so the outcome does not hang on its speed.
 local function over_queue(payer)
   local limit = limit_of(run.tenant, payer.prefix .. 'max_queued')
   local excess = how_many(payer.scope, 'queued') - limit
-  if excess < 0 then return nil end
-  local room, slots = running_room(run.tenant, payer.scope, payer.prefix), free_slots(run)
-  if excess < math.min(room, slots) then return nil end
-  return over(payer.prefix .. (limit == 0 and room <= slots and 'max_running' or 'max_queued'), 1000)
+  if excess < 0 or excess < startable(payer) then return nil end
+  local is_full = limit == 0 and excess >= running_room(run.tenant, payer.scope, payer.prefix)
+  return over(payer.prefix .. (is_full and 'max_running' or 'max_queued'), 1000)
 end
 
 local function over_limits()
