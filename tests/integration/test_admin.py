@@ -32,7 +32,7 @@ def test_a_paused_agent_builds_a_backlog_that_drains_on_resume(admin, api, tag):
     queue = queue_of(admin, "thinker")
     admin.do("agents/thinker/resume")
 
-    assert (queue["depth"], queue["running"], queue["workers"], queue["paused"]) == (3, 0, 2, True)
+    assert (queue["depth"], queue["running"], queue["workers"], queue["state"]) == (3, 0, 2, "paused")
     assert queue["oldest_wait_seconds"] > 0
     for run_id in held:
         api.await_status(run_id, "completed")

@@ -3,6 +3,7 @@
 from collections.abc import Awaitable
 from typing import Annotated, Self, TypeVar
 
+import structlog
 from fastapi import Query, Response
 from msgspec import Struct
 from pydantic import Field, StrictBool, model_validator
@@ -19,6 +20,7 @@ from regie_gateway.requests import MAX_NAME, Body
 from regie_gateway.visit import CurrentVisit, Visit
 
 T = TypeVar("T")
+log = structlog.get_logger()
 
 router = guard.router("operators", guard.Access.ADMINS)
 
@@ -80,7 +82,9 @@ async def admin_list_runs(wanted: Annotated[Listing, Query()], visit: CurrentVis
 @router.post("/v1/admin/runs/cancel", responses=answers(CancelledView))
 async def admin_cancel_runs(body: BulkCancelRequest, visit: CurrentVisit) -> Response:
     """Cancel every run that matches and has not ended."""
-    return reply(CancelledView(await _found(operations.cancel_selected(visit.store, body))))
+    count = await _found(operations.cancel_selected(visit.store, body))
+    log.info("an operator cancelled runs", key=visit.caller.key, tenant=body.tenant, agent=body.agent, runs=count)
+    return reply(CancelledView(count))
 
 
 @router.get("/v1/admin/runs/{run_id}", responses=answers(RunReport))
@@ -92,7 +96,9 @@ async def admin_get_run(run_id: str, visit: CurrentVisit) -> Response:
 @router.post("/v1/admin/runs/{run_id}/cancel", responses=answers(CancelledView))
 async def admin_cancel_run(run_id: str, visit: CurrentVisit) -> Response:
     """A run that has ended stays as it is, and does not count."""
-    return reply(CancelledView(await _found(operations.cancel(visit.store, [run_id]))))
+    count = await _found(operations.cancel(visit.store, [run_id]))
+    log.info("an operator cancelled runs", key=visit.caller.key, run_id=run_id, runs=count)
+    return reply(CancelledView(count))
 
 
 @router.post("/v1/admin/agents/{agent}/pause", responses=answers(PausedView))
@@ -118,7 +124,9 @@ async def admin_resume_tenant(tenant: str, visit: CurrentVisit) -> Response:
 
 
 async def _set_paused(visit: Visit, kind: Kind, name: str, *, paused: bool) -> Response:
-    return reply(PausedView(await _found(operations.set_paused(visit.store, kind, name, paused=paused)), paused))
+    name = await _found(operations.set_paused(visit.store, kind, name, paused=paused))
+    log.info("an operator paused" if paused else "an operator resumed", key=visit.caller.key, kind=kind, name=name)
+    return reply(PausedView(name, paused))
 
 
 async def _found(work: Awaitable[T]) -> T:

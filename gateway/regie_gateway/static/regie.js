@@ -55,7 +55,12 @@ export class Regie {
     const response = await fetch(this.url + path, options).catch(unreachable);
     if (response.ok) return response;
     const problem = await response.json().catch(() => null); // A proxy's error page is not JSON.
-    throw new RegieError({ code: "http_error", detail: `HTTP ${response.status}`, ...problem, status: response.status });
+    throw new RegieError({
+      code: "http_error",
+      detail: `HTTP ${response.status}`,
+      ...problem,
+      status: response.status,
+    });
   }
 }
 
@@ -154,7 +159,7 @@ class Run {
       const response = await heard(this.#open(AbortSignal.any([closed, hangUp.signal])));
       if (response.status === 204) return;
       const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
-      for (let rest = ""; ; ) {
+      for (let rest = ""; ;) {
         const { value, done } = await heard(reader.read().catch(unreachable));
         if (done) unreachable();
         onProgress();
@@ -194,7 +199,8 @@ class Run {
         break;
       case "text":
       case "thinking":
-        if (this.parts.length > this.#turnStart && this.parts.at(-1).type === event) this.parts.at(-1).text += data.text;
+        if (this.parts.length > this.#turnStart && this.parts.at(-1).type === event)
+          this.parts.at(-1).text += data.text;
         else this.parts.push({ type: event, text: data.text });
         break;
       case "tool_use":

@@ -12,7 +12,7 @@ from regie.cli.shell import print_table, with_store
 if TYPE_CHECKING:
     from regie.store import Store
     from regie.store.counters import Minute
-    from regie.store.overview import Overview, Queue
+    from regie.store.overview import Overview
     from regie.store.roster import Roster
 
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, on one line.")]
@@ -28,10 +28,11 @@ def status(
     """Show queues, workers, tenants and spending."""
 
     async def show(store: "Store") -> None:
-        await _show(store, json=json, clear=watch and sys.stdout.isatty())
-        while watch:
+        while True:
+            await _show(store, json=json, clear=watch and sys.stdout.isatty())
+            if not watch:
+                return
             await asyncio.sleep(1)
-            await _show(store, json=json, clear=sys.stdout.isatty())
 
     with suppress(KeyboardInterrupt):
         with_store(show)
@@ -75,17 +76,12 @@ def _print_queues(now: "Overview") -> None:
                 q.waiting,
                 q.workers,
                 q.free_slots,
-                _state(q),
+                q.state,
             )
             for q in now.queues
         ),
     )
     print()
-
-
-def _state(queue: "Queue") -> str:
-    troubles = {"paused": queue.paused, "no worker": not queue.workers, "full": queue.depth and not queue.free_slots}
-    return next((state for state, holds in troubles.items() if holds), "ok")
 
 
 def _print_processes(now: "Overview") -> None:

@@ -3,12 +3,18 @@
 The work grows with the number of agents and processes, never with the number of runs or tenants.
 """
 
+from typing import Literal
+
 from msgspec import Struct
 
 from regie.states import Status
 from regie.store import Store, fleet, tenants
 from regie.store.keys import Scope
 from regie.store.records import AgentInfo, Process
+
+State = Literal["paused", "no_worker", "backing_up", "held_back", "working", "idle"]
+_LONG_WAIT = 2
+"""Seconds. With a slot free, a run waits so long only if something else keeps it from starting."""
 
 
 class Queue(Struct, kw_only=True):
@@ -28,6 +34,17 @@ class Queue(Struct, kw_only=True):
     free_slots: int
     paused: bool
     scripted: bool
+    state: State = "idle"
+
+    def __post_init__(self) -> None:
+        worst_first: dict[State, object] = {
+            "paused": self.paused,
+            "no_worker": not self.workers,
+            "backing_up": self.depth and not self.free_slots,
+            "held_back": self.oldest_wait_seconds > _LONG_WAIT,
+            "working": self.depth or self.running,
+        }
+        self.state = next((state for state, holds in worst_first.items() if holds), "idle")
 
 
 class Overview(Struct, kw_only=True):
