@@ -126,10 +126,10 @@ def test_mixed_calls_are_answered_together_and_once(chat, fleet, model, tag):
     model.on(tag, [Call("gated", label=tag), Call("locate"), Call("echo", text='{"a": 1}')], "Done.")
     paused = chat.send(user(tag))
     gated, echoed = paused.one("tool-approval-request")["toolCallId"], paused.one("tool-output-available")
-    (located,) = [one["toolCallId"] for one in paused.of("tool-input-available") if not one["providerExecuted"]]
+    _, located = (one["toolCallId"] for one in paused.of("tool-input-available") if not one["providerExecuted"])
     assert echoed["output"] == {"a": 1} and paused.one("finish")["finishReason"] == "tool-calls"
     states = [(part["state"], part["providerExecuted"]) for part in chat.history()[1]["parts"][1:]]
-    assert states == [("approval-requested", True), ("input-available", False), ("output-available", True)]
+    assert states == [("approval-requested", False), ("input-available", False), ("output-available", True)]
 
     others = [
         {"type": "tool-locate", "toolCallId": located, "state": "output-error", "errorText": "No GPS"},
@@ -194,12 +194,14 @@ def test_a_retry_before_any_text_goes_unnoticed(chat, model, tag):
 
 
 def test_a_retry_after_text_is_an_error_and_a_replay_of_many_pages_leaves_that_text_out(chat, model, tag):
-    failing, finishing = Gate(), Gate()
-    pages = Say([*["x" * 10_000] * 120, failing, Fail()], pace=0.002)
-    model.on(tag, pages, ["Second ", finishing, "try."])
+    # The log is read 50 entries and 256 KB at a time, and the gates keep each delta in an entry of its own.
+    gates, finishing = [Gate() for _ in range(52)], Gate()
+    deltas = [piece for gate in gates for piece in ("x" * 6000, gate)]
+    model.on(tag, Say([*deltas, Fail()]), ["Second ", finishing, "try."])
     live = chat.send(user(tag))
-    live.until("text-delta")
-    failing.set()
+    for gate in gates:
+        live.until("text-delta")
+        gate.set()
     assert live.types[-3:] == ["data-error", "error", "[DONE]"] and "Second" not in live.text
     replay = chat.resume()
     assert replay.until("text-delta")["delta"] == "Second "

@@ -3,40 +3,55 @@
 from typing import Any
 
 from ag_ui import core
+from pydantic import Field
 
 from regie.history import Block
 from regie_gateway.problems import Problem
 from regie_gateway.protocols import posted
-from regie_gateway.requests import Decision
+from regie_gateway.requests import MAX_BLOCKS, Decision, Name
 
 
-def up_to_question(body: core.RunAgentInput) -> list[core.Message]:
-    """The messages up to the user's newest, and none if there is no such message."""
-    ends = (index + 1 for index, message in enumerate(body.messages) if isinstance(message, core.UserMessage))
-    return body.messages[: max(ends, default=0)]
+class AgUiRequest(posted.Camel):
+    """AG-UI's `RunAgentInput`, of which only the messages that count are checked. Other fields are ignored."""
+
+    thread_id: Name
+    run_id: Name
+    messages: list[dict[str, Any]] = Field(fail_fast=True)
+    resume: list[core.ResumeEntry] | None = Field(default=None, max_length=MAX_BLOCKS)
+    forwarded_props: Any = Field(default=None, description="`regie`: metadata, disconnect_grace, if_busy, system")
+
+    def up_to_question(self) -> list[dict[str, Any]]:
+        """The messages up to the user's newest, and none if there is no such message."""
+        ends = (index + 1 for index, message in enumerate(self.messages) if message.get("role") == "user")
+        return self.messages[: max(ends, default=0)]
+
+    def question(self) -> posted.Message | None:
+        if not (earlier := self.up_to_question()):
+            return None
+        message = _checked(core.UserMessage, earlier[-1])
+        content = [core.TextPart(text=message.content)] if isinstance(message.content, str) else message.content
+        options = self.forwarded_props.get("regie", {}) if isinstance(self.forwarded_props, dict) else {}
+        return posted.Message(message.id, [block for part in content for block in _blocks(part)], options)
+
+    def decisions(self) -> list[Decision]:
+        """What may be answers to pending calls: `resume`, and the tool messages after the assistant's last."""
+        found = {}
+        for message in reversed(self.messages[-MAX_BLOCKS:]):
+            if message.get("role") in ("assistant", "user"):
+                break
+            if message.get("role") == "tool":
+                tool = _checked(core.ToolMessage, message)
+                found[tool.tool_call_id] = posted.outcome(tool.tool_call_id, message["content"], tool.error)
+        for entry in self.resume or ():
+            if entry.status == "cancelled" or entry.payload is not None:
+                found[entry.interrupt_id] = _verdict(entry)
+        return list(found.values())
 
 
-def question(body: core.RunAgentInput) -> posted.Message | None:
-    message = next((one for one in reversed(body.messages) if isinstance(one, core.UserMessage)), None)
-    if not message:
-        return None
-    content = [core.TextPart(text=message.content)] if isinstance(message.content, str) else message.content
-    options = body.forwarded_props.get("regie", {}) if isinstance(body.forwarded_props, dict) else {}
-    return posted.Message(message.id, [block for part in content for block in _blocks(part)], options)
-
-
-def decisions(body: core.RunAgentInput) -> list[Decision]:
-    """What may be answers to pending calls: `resume`, and the tool messages after the assistant's last."""
-    found = {}
-    for message in reversed(body.messages):
-        if isinstance(message, core.AssistantMessage | core.UserMessage):
-            break
-        if isinstance(message, core.ToolMessage):
-            found[message.tool_call_id] = posted.outcome(message.tool_call_id, _result(message), message.error)
-    for entry in body.resume or ():
-        if entry.status == "cancelled" or entry.payload is not None:
-            found[entry.interrupt_id] = _verdict(entry)
-    return list(found.values())
+def _checked(model: type[posted.Model], message: dict[str, Any]) -> posted.Model:
+    if isinstance(content := message.get("content"), list) and len(content) > MAX_BLOCKS:
+        raise Problem("invalid_request", f"A message may have {MAX_BLOCKS} parts at most.")
+    return posted.checked(model, message, "messages")
 
 
 def _verdict(entry: core.ResumeEntry) -> Decision:
@@ -46,12 +61,6 @@ def _verdict(entry: core.ResumeEntry) -> Decision:
     if payload.get("editedArgs") is not None:
         raise Problem("invalid_request", "A call runs with the arguments that were shown, so they cannot be edited.")
     return posted.verdict(entry.interrupt_id, payload["approved"], payload.get("reason"))
-
-
-def _result(message: core.ToolMessage) -> Any:
-    if isinstance(message.content, str):
-        return message.content
-    return [part.model_dump(mode="json", by_alias=True) for part in message.content]
 
 
 def _blocks(part: core.ContentPart) -> list[Block]:

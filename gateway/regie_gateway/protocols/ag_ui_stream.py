@@ -22,6 +22,7 @@ from regie.events import (
     Usage,
 )
 from regie.states import Status
+from regie_gateway.protocols.ag_ui_request import AgUiRequest
 from regie_gateway.protocols.translation import FAILED, HIDDEN, Chunks, Prose, Translation, answerable, frame
 
 _DENIED = "The call was denied."
@@ -37,7 +38,7 @@ def _chunk(event: core.BaseEvent) -> str:
 
 
 class AgUiStream(Translation):
-    def __init__(self, body: core.RunAgentInput, back_to: list[core.Message], run_id: str, **how: Any) -> None:
+    def __init__(self, body: AgUiRequest, back_to: list[dict[str, Any]], run_id: str, **how: Any) -> None:
         """With `back_to`, the client first drops all but these messages, so that a replay doubles nothing."""
         super().__init__(run_id, **how)
         self._ids: dict[str, Any] = {"thread_id": body.thread_id, "run_id": body.run_id}
@@ -51,7 +52,8 @@ class AgUiStream(Translation):
             **self._ids, protocol_version=core.PROTOCOL_VERSION, metadata={"regie": {"run_id": self.run_id}}
         )
         back_to, self._back_to = self._back_to, []
-        return (_chunk(started) + (_chunk(core.MessagesSnapshotEvent(messages=back_to)) if back_to else "")).encode()
+        snapshot = frame({"type": core.EventType.MESSAGES_SNAPSHOT, "messages": back_to}) if back_to else ""
+        return (_chunk(started) + snapshot).encode()
 
     def open_prose(self, kind: Prose) -> Chunks:
         if kind is Text:

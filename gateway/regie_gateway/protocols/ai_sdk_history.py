@@ -73,9 +73,12 @@ class _Answer:
         if asked is None:
             for part in self._calls.values():
                 part.update(state="output-error", errorText=UNFINISHED)
-        for call in asked or ():
-            approval = {"state": "approval-requested", "approval": {"id": call.id}}
-            self._calls.get(call.id, {}).update(approval if call.needs == "approval" else {"providerExecuted": False})
+            return
+        for call in asked:
+            part = self._calls.get(call.id, {})
+            part["providerExecuted"] = not ai_sdk_parts.involves_client(asked)
+            if call.needs == "approval":
+                part.update(state="approval-requested", approval={"id": call.id})
 
     def _add_prose(self, kind: str, block: Block) -> None:
         """Citations split a text into blocks, but Markdown needs it whole."""

@@ -1,9 +1,11 @@
 """The parts of the AI SDK's messages, which its stream and its history spell alike."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
 from regie import jsontext
+from regie.events import PendingCall
 from regie.history import Block
 from regie_gateway.protocols.translation import FAILED, HIDDEN
 
@@ -28,6 +30,11 @@ def source(citation: Block) -> Part:
     name = citation.get("source") or f"document-{citation.get('document_index', 0)}"
     media_type = "application/pdf" if citation.get("type") == "page_location" else "text/plain"
     return {"type": "source-document", "sourceId": name, "mediaType": media_type, "title": title or name}
+
+
+def involves_client(pending: Sequence[PendingCall]) -> bool:
+    """If so, no pending call is marked `providerExecuted`, or the SDK would post results ahead of approvals."""
+    return any(call.needs == "result" for call in pending)
 
 
 def result(output: Any) -> Part:

@@ -2,24 +2,21 @@
 
 from typing import Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, StrictBool, model_validator
-from pydantic.alias_generators import to_camel
+from pydantic import Field, StrictBool, model_validator
 
 from regie.history import Block
 from regie_gateway.protocols import posted
 from regie_gateway.requests import Decision, Name
 
-
-class _Camel(BaseModel):
-    model_config = ConfigDict(alias_generator=to_camel)
+_MAX_PARTS = 10_000
 
 
-class _Approval(_Camel):
+class _Approval(posted.Camel):
     approved: StrictBool | None = None
     reason: str | None = None
 
 
-class _Part(_Camel):
+class _Part(posted.Camel):
     type: str
     text: str = ""
     url: str = ""
@@ -44,10 +41,10 @@ class _Part(_Camel):
         return None
 
 
-class UiMessage(_Camel):
+class UiMessage(posted.Camel):
     id: str | None = None
     role: Literal["user", "assistant"]
-    parts: list[_Part]
+    parts: list[_Part] = Field(max_length=_MAX_PARTS, fail_fast=True)
 
     def question(self, options: dict[str, Any]) -> posted.Message:
         return posted.Message(self.id, [block for part in self.parts for block in part.blocks()], options)
@@ -58,7 +55,7 @@ class UiMessage(_Camel):
         return [decision for part in self.parts[step:] if (decision := part.decision())]
 
 
-class UiChatRequest(_Camel):
+class UiChatRequest(posted.Camel):
     """Only the last message is read, so a client may send it alone, as `message`. Other fields are ignored."""
 
     id: Name

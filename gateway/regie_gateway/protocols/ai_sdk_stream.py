@@ -106,10 +106,10 @@ class UiMessageStream(Translation):
 
     def _ask(self) -> Chunks:
         for call in self.pending:
+            if parts.involves_client(self.pending):
+                yield _call(call.id, call.name, call.input, by_server=False)
             if call.needs == "approval":
                 yield _chunk("tool-approval-request", approvalId=call.id, toolCallId=call.id)
-            else:
-                yield _call(call.id, call.name, call.input, by_server=False)
 
     def _end_step(self) -> Chunks:
         if self.turn:

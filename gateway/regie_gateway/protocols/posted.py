@@ -6,7 +6,8 @@ from typing import Any, TypeVar
 from urllib.parse import unquote_to_bytes
 
 from fastapi.exceptions import RequestValidationError
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic.alias_generators import to_camel
 
 from regie.history import Block, Question
 from regie_gateway.problems import Problem
@@ -16,6 +17,10 @@ Model = TypeVar("Model", bound=BaseModel)
 
 _OPTIONS = ("metadata", "disconnect_grace", "if_busy", "system")
 _TEXTUAL = ("text/", "application/json", "application/xml")
+
+
+class Camel(BaseModel):
+    model_config = ConfigDict(alias_generator=to_camel)
 
 
 @dataclass(frozen=True)

@@ -43,7 +43,8 @@ def frame(chunk: dict[str, Any]) -> str:
 
 def responses(description: str) -> Responses:
     """A translated stream, as OpenAPI describes it."""
-    return {200: {"description": description, "content": {"text/event-stream": {"schema": {"type": "string"}}}}}
+    item = {"type": "object", "required": ["data"], "properties": {"data": {"type": "string"}}}
+    return {200: {"description": description, "content": {"text/event-stream": {"itemSchema": item}}}}
 
 
 def answerable(pending: Sequence[PendingCall], *, by_backend: bool) -> bool:

@@ -2,13 +2,12 @@
 
 from functools import partial
 
-from ag_ui.core import RunAgentInput
 from fastapi import Response
 
 from regie_gateway import guard
 from regie_gateway.chats import Chat, find_question
 from regie_gateway.problems import Problem
-from regie_gateway.protocols import ag_ui_request
+from regie_gateway.protocols.ag_ui_request import AgUiRequest
 from regie_gateway.protocols.ag_ui_stream import AgUiStream
 from regie_gateway.protocols.translation import answerable, responses
 from regie_gateway.visit import CurrentVisit
@@ -17,18 +16,18 @@ router = guard.router("AG-UI")
 
 
 @router.post("/v1/ag-ui/{agent}", responses=responses("AG-UI's events."), response_class=Response)
-async def ag_ui_run(agent: str, body: RunAgentInput, visit: CurrentVisit) -> Response:
+async def ag_ui_run(agent: str, body: AgUiRequest, visit: CurrentVisit) -> Response:
     """Answer the newest user message, or the pending calls; or, with nothing new, replay the last answer."""
-    chat, message = await Chat.of(visit, agent, body.thread_id), ag_ui_request.question(body)
+    chat, message = await Chat.of(visit, agent, body.thread_id), body.question()
     if not message and not body.resume:
         raise Problem("invalid_request", "messages must hold a user message.")
     known = message and find_question(await chat.outlook(await chat.line()), message.id)
-    back_to = ag_ui_request.up_to_question(body)
+    back_to = body.up_to_question()
     if message and (not known or (len(back_to) == len(body.messages) and not body.resume)):
         joined = await chat.ask(message, replacing=bool(known), attempt=body.run_id)
         return await chat.respond(joined, partial(AgUiStream, body, []))
 
-    run, decisions = await chat.answering(ag_ui_request.decisions(body))
+    run, decisions = await chat.answering(body.decisions())
     owes_an_answer = body.resume and run.pending and answerable(run.pending, by_backend=visit.caller.is_backend)
     if decisions or owes_an_answer:
         return await chat.respond(await chat.confirm(run, decisions), partial(AgUiStream, body, []), decisions)

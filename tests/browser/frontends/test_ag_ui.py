@@ -1,0 +1,93 @@
+"""The real `@ag-ui/client`, which checks the order and the form of every event, in Chromium."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from regie.testing import Call, Fail, Gate, Refuse, Say
+
+
+@pytest.fixture(scope="module")
+def script(bundle):
+    return bundle(Path(__file__).with_name("ag_ui.js").read_text())
+
+
+@pytest.fixture
+def js(page, visit, script, api, tag):
+    """Evaluates in a page that has an agent. The client warns of whatever it has to strip from an event."""
+    warnings = []
+    page.on("console", lambda message: message.type == "warning" and warnings.append(message.text))
+    visit(api.browser("ann"), script)
+    page.evaluate("id => openAgent(id)", tag)
+    yield page.evaluate
+    assert warnings == []
+
+
+def test_a_tool_turn(js, model, tag):
+    model.on(tag, ["Let me see.", Call("echo", text="hi")], "It said hi.")
+    js("text => send(text)", tag)
+    _, calling, result, answer = js("agent.messages")
+    assert (calling["content"], result["content"], answer["content"]) == ("Let me see.", "hi", "It said hi.")
+    assert calling["toolCalls"][0]["function"] == {"name": "echo", "arguments": '{"text":"hi"}'}
+    assert js("last.outcome.type") == "success"
+
+
+@pytest.mark.parametrize("approved", [True, False])
+def test_an_approval_and_a_denial(js, fleet, model, tag, approved):
+    model.on(tag, Call("gated", label=tag), "Noted.")
+    js("text => send(text)", tag)
+    (interrupt,) = js("agent.pendingInterrupts")
+    assert fleet.executions(tag) == []
+    resume = [{"interruptId": interrupt["id"], "status": "resolved", "payload": {"approved": approved}}]
+    js("resume => agent.runAgent({ resume })", resume)
+    assert (js("answer()"), js("agent.pendingInterrupts"), len(fleet.executions(tag))) == ("Noted.", [], approved)
+    assert js("agent.messages[2].content") == ('{"hidden":true}' if approved else "The call was denied.")
+
+
+def test_a_client_tool(js, model, tag):
+    model.on(tag, Call("locate"), "In Lyon.")
+    js("text => send(text)", tag)
+    (call_id,) = js("last.outcome.pendingToolCallIds")
+    js("toolCallId => agent.addMessage({ id: 'r', role: 'tool', toolCallId, content: 'Lyon' })", call_id)
+    js("agent.runAgent()")
+    assert [message.get("content") for message in js("agent.messages")] == [tag, None, "Lyon", "In Lyon."]
+    assert "Lyon" in json.dumps(model.requests[-1].tool_results)
+
+
+def test_stop_closes_the_model_connection_after_the_grace_and_the_thread_goes_on(js, page, model, tag):
+    model.on(tag, ["Half ", Gate()])
+    js("text => void send(text)", tag)
+    page.wait_for_function("() => answer() === 'Half '")
+    js("agent.abortRun()")
+    assert model.requests[0].hung_up.wait(30)
+    js("send('go on')")
+    assert js("answer()") == "Half OK."
+
+
+def test_a_cancel_is_not_a_success(js, page, api, model, tag):
+    model.on(tag, ["Half ", Gate()])
+    js("text => void send(text)", tag)
+    page.wait_for_function("() => answer() === 'Half '")
+    api.cancel(api.get("/v1/runs").json()["data"][0]["id"])
+    page.wait_for_function("() => last.outcome?.type === 'cancelled'")
+
+
+def test_an_error(js, model, tag):
+    model.on(tag, Refuse(401, message="PROVIDER TEXT"), "Better.")
+    js("text => send(text)", tag)
+    assert js("[last.type, last.code]") == ["RUN_ERROR", "model_auth"] and "PROVIDER" not in js("last.message")
+    js("agent.runAgent()")
+    assert (js("answer()"), len(model.requests[-1].messages)) == ("Better.", 1)
+
+
+def test_a_retry_is_an_error_and_running_again_shows_the_text_once(js, page, model, tag):
+    gate = Gate()
+    model.on(tag, Say(["Once ", gate, Fail()]), "Once only.")
+    js("text => void send(text)", tag)
+    page.wait_for_function("() => answer() === 'Once '")
+    gate.set()
+    page.wait_for_function("() => !agent.isRunning")
+    assert js("[last.type, last.code, answer()]") == ["RUN_ERROR", "reset", "Once "]
+    js("agent.runAgent()")
+    assert (js("[last.outcome.type, answer()]"), len(model.requests)) == (["success", "Once only."], 2)

@@ -1,0 +1,193 @@
+"""The real `ai` package, in its versions 6 and 7, in Chromium."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from regie.testing import Call, Fail, Gate, Refuse, Say
+from tests.support.waiting import eventually
+
+
+@pytest.fixture(scope="module", params=[["--alias:ai=ai6"], []], ids=["ai 6", "ai 7"])
+def script(request, bundle):
+    return bundle(Path(__file__).with_name("ai_sdk.js").read_text(), *request.param)
+
+
+class Tab:
+    def __init__(self, page, load):
+        self.js, self._page, self.reload = page.evaluate, page, load
+
+    def send(self, text):
+        self.js("text => void chat.sendMessage({ text })", text)
+
+    def shows(self, text, status="ready"):
+        condition = "([text, status]) => answer() === text && chat.status === status"
+        self._page.wait_for_function(condition, arg=[text, status])
+
+    def approve(self, approved):
+        self._page.wait_for_function("() => chat.status === 'ready' && chat.lastMessage?.role === 'assistant'")
+        (id,) = [part["approval"]["id"] for part in self.parts() if part.get("state") == "approval-requested"]
+        self.js("answer => chat.addToolApprovalResponse(answer)", {"id": id, "approved": approved, "reason": "Why."})
+
+    def parts(self):
+        return self.js("chat.lastMessage.parts")
+
+    def agrees_with_the_server(self):
+        """The history is valid for the SDK, and has the messages that the streams built."""
+
+        def outline(messages):
+            keys = ("type", "text", "toolCallId", "input")
+            return [(one["id"], [[part.get(key) for key in keys] for part in one["parts"]]) for one in messages]
+
+        assert outline(self.js("validated()")) == outline(self.js("chat.messages"))
+
+
+@pytest.fixture
+def open_tab(page, visit, script, tag):
+    def opened(api):
+        user = api.browser("ann")
+
+        def load():
+            visit(user, script)
+            page.evaluate("id => openChat(id)", tag)
+
+        load()
+        return Tab(page, load)
+
+    return opened
+
+
+@pytest.fixture
+def tab(open_tab, api):
+    return open_tab(api)
+
+
+def test_a_tool_turn(tab, model, tag):
+    model.on(tag, ["Let me see. ", Call("echo", text="hi"), Call("mark", label=tag)], "It said hi.")
+    tab.send(tag)
+    tab.shows("Let me see. It said hi.")
+    assert [part["output"] for part in tab.parts() if "toolCallId" in part] == ["hi", {"hidden": True}]
+    assert tab.js("toolCalls") == []
+    tab.agrees_with_the_server()
+
+
+@pytest.mark.parametrize(("approved", "state"), [(True, "output-available"), (False, "output-denied")])
+def test_an_approval_and_a_denial(tab, fleet, model, tag, approved, state):
+    model.on(tag, Call("gated", label=tag), "Noted.")
+    tab.send(tag)
+    tab.approve(approved)
+    tab.shows("Noted.")
+    assert (tab.parts()[1]["state"], len(fleet.executions(tag))) == (state, approved)
+    assert ("Why." in json.dumps(model.requests[-1].tool_results)) != approved
+    tab.agrees_with_the_server()
+
+
+def test_an_approval_outlives_a_reload_and_goes_with_a_client_tools_result(tab, fleet, model, tag):
+    model.on(tag, ["Asking. ", Call("gated", label=tag), Call("locate")], Call("locate"), "In Lyon.")
+    tab.send(tag)
+    tab.shows("Asking. ")
+    tab.reload()
+    tab.js("chat.resumeStream()")
+    tab.approve(True)
+    tab.shows("Asking. In Lyon.")
+    assert tab.js("toolCalls") == ["locate", "locate"] and fleet.executions(tag) == ["finished"]
+    assert "Lyon" in json.dumps(model.requests[-1].tool_results)
+    tab.agrees_with_the_server()
+
+
+def test_stop_closes_the_model_connection_and_the_chat_goes_on(tab, model, tag):
+    model.on(tag, ["Half ", Gate()])
+    tab.js("text => void chat.sendMessage({ text }, { body: { regie: { disconnect_grace: 0 } } })", tag)
+    tab.shows("Half ", "streaming")
+    tab.js("chat.stop()")
+    assert model.requests[0].hung_up.wait(20)
+    tab.send("go on")
+    tab.shows("OK.")
+    tab.agrees_with_the_server()
+
+
+def test_a_cancel_leaves_no_tool_running_on_the_page(tab, fleet, model, tag):
+    model.on(tag, Call("gated", label=tag), Call("hold", label=f"{tag}-held"))
+    tab.send(tag)
+    tab.approve(True)
+    eventually(lambda: fleet.executions(f"{tag}-held"))
+    tab.js("cancel()")
+    tab.shows("")
+    assert tab.js("chat.lastMessage.metadata.status") == "cancelled"
+    assert [part["state"] for part in tab.parts() if "toolCallId" in part] == ["output-available", "output-error"]
+
+
+def test_an_approval_is_not_posted_again_when_its_run_is_cancelled_in_the_queue(open_tab, own_fleet, page, tag):
+    fleet = own_fleet().up()
+    fleet.model.on(tag, ["Asking.", Call("gated", label=tag)])
+    api = fleet.api()
+    tab = open_tab(api)
+    tab.send(tag)
+    tab.shows("Asking.")
+    fleet.workers[0].kill()
+    with page.expect_response("**/plain"):
+        tab.approve(True)
+    tab.js("cancel()")
+    page.wait_for_function("() => chat.status === 'ready' && chat.lastMessage.metadata.status === 'cancelled'")
+    assert tab.js("wouldSend(chat)") is False
+
+
+def test_an_error_and_then_a_regeneration(tab, model, tag):
+    model.on(tag, Refuse(401, message="PROVIDER TEXT"), "First.", "Second.")
+    tab.send(tag)
+    tab.shows("", "error")
+    assert tab.js("chat.error.message") == "The model's provider refused this server's credentials."
+    for text in ("First.", "Second."):
+        tab.js("chat.regenerate()")
+        tab.shows(text)
+        assert len(model.requests[-1].messages) == 1
+        tab.agrees_with_the_server()
+
+
+def test_an_edit(tab, model):
+    for text in ("one", "two"):
+        tab.js("text => chat.sendMessage({ text })", text)
+    tab.js("chat.sendMessage({ text: 'edited', messageId: chat.messages[0].id })")
+    assert (len(model.requests[-1].messages), model.requests[-1].prompt) == (1, "edited")
+    tab.agrees_with_the_server()
+
+
+def test_a_reload_in_mid_answer(tab, model, tag):
+    gate = Gate()
+    model.on(tag, ["Looking. ", Call("locate")], Say(["Half ", gate, "and half."]))
+    tab.send(tag)
+    tab.shows("Looking. Half ", "streaming")
+    tab.reload()
+    tab.js("void chat.resumeStream()")
+    tab.shows("Looking. Half ", "streaming")
+    gate.set()
+    tab.shows("Looking. Half and half.")
+    assert (len(model.requests), tab.js("toolCalls")) == (2, [])
+    tab.agrees_with_the_server()
+
+
+def test_a_retry_is_an_error_and_resuming_shows_the_text_once(tab, model, tag):
+    failing, finishing = Gate(), Gate()
+    model.on(tag, Say(["Once ", failing, Fail()]), Say(["Once ", "only", finishing, "."]))
+    tab.send(tag)
+    tab.shows("Once ", "streaming")
+    failing.set()
+    tab.shows("Once ", "error")
+    tab.js("void chat.resumeStream()")
+    tab.shows("Once only", "streaming")
+    finishing.set()
+    tab.shows("Once only.")
+    tab.agrees_with_the_server()
+
+
+def test_a_gateway_that_stops_is_an_error(open_tab, own_fleet, tag):
+    fleet = own_fleet().up(gateways=0)
+    fleet.gateway("--drain-seconds", 0)
+    fleet.model.on(tag, ["Half ", Gate()])
+    tab = open_tab(fleet.api())
+    tab.send(tag)
+    tab.shows("Half ", "streaming")
+    fleet.gateways[0].stop()
+    tab.shows("Half ", "error")
+    assert "before the answer was complete" in tab.js("chat.error.message")
