@@ -1,12 +1,10 @@
 """2,000 submits at one moment, beside 200 running streams."""
 
-from collections import Counter
-
 from bench.report import Plan, Report, amount, delay_columns, shares
 from bench.rig.client import WHOLE, Stream
 from bench.rig.contenders import Model, regie
 from bench.rig.cue import Cue
-from bench.rig.load import USUAL_STREAMS, flowing, percentile_ms, repeat
+from bench.rig.load import USUAL_STREAMS, count_outcomes, flowing, percentile_ms, repeat
 from bench.rig.meter import Meter
 
 _FREE_SLOTS = 200
@@ -22,7 +20,7 @@ async def measure(model: Model, plan: Plan) -> Report:
         with Meter(server) as meter:
             for submit in submits:
                 submit.write(request)
-            outcomes = Counter([(await submit.end()).outcome for submit in submits])
+            outcomes = await count_outcomes(submits)
         delays = crowd.delays[:]
 
     row = {"submits": shares(outcomes), "all done after": amount(meter.elapsed, "s")}

@@ -1,13 +1,12 @@
 """10,000 open slow streams on one gateway and one worker."""
 
 import asyncio
-from collections import Counter
 
 from bench.report import Plan, Report, delay_columns, shares
 from bench.rig.client import WHOLE
 from bench.rig.contenders import Model, regie
 from bench.rig.cue import ENDLESS, Cue
-from bench.rig.load import Crowd
+from bench.rig.load import Crowd, count_outcomes
 from bench.rig.processes import resident_bytes
 
 _SLOW = Cue(deltas=ENDLESS, interval_ms=5000)
@@ -24,7 +23,7 @@ async def measure(model: Model, plan: Plan) -> Report:
         after, delays = server.group.by_role(resident_bytes), crowd.delays[:]
         connections = await server.redis_connections()
         await model.order("/stop")
-        outcomes = Counter([(await stream.end()).outcome for stream in crowd.streams])
+        outcomes = await count_outcomes(crowd.streams)
 
     each = {role: (after[role] - before[role]) / count / 1000 for role in ("gateway", "worker")}
     report = Report(

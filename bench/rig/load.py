@@ -3,12 +3,13 @@
 import asyncio
 import math
 from array import array
+from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from typing import TypeVar
 
-from bench.rig.client import Request, Stream
+from bench.rig.client import PATIENCE, Request, Stream
 from bench.rig.contenders import Server
 from bench.rig.cue import ENDLESS, RATE, Cue
 from bench.rig.meter import Meter
@@ -41,6 +42,15 @@ async def repeat(count: int, job: Callable[[int], Awaitable[T]], *, at_once: int
         for _ in range(at_once):
             lanes.create_task(lane())
     return results
+
+
+async def count_outcomes(streams: list[Stream]) -> Counter[str]:
+    """How many ended in each way. Those that outlast the patience count as cut short."""
+    with suppress(TimeoutError):
+        async with asyncio.timeout(PATIENCE):
+            for stream in streams:
+                await stream.end()
+    return Counter(stream.outcome for stream in streams)
 
 
 class Crowd:
