@@ -1,9 +1,10 @@
 """All state lives in Redis. `Store` is the connection; each module beside it holds one subject's operations."""
 
+from collections.abc import Iterable
 from typing import Any, Self, TypeVar
 
 import structlog
-from redis.exceptions import AuthenticationError, RedisError, ResponseError
+from redis.exceptions import AuthenticationError, OutOfMemoryError, RedisError, ResponseError
 from redis.exceptions import ConnectionError as RedisConnectionError
 from typing_extensions import TypeForm
 
@@ -42,7 +43,13 @@ class Store:
 
     async def together(self, *commands: tuple[object, ...]) -> list[Any]:
         """Several commands in one transaction."""
-        async with self.redis.pipeline() as pipeline:
+        try:
+            return await self._pipeline(commands, transaction=True)
+        except OutOfMemoryError:  # A full Redis 7.0 refuses even a transaction that only reads.
+            return await self._pipeline(commands, transaction=False)
+
+    async def _pipeline(self, commands: Iterable[tuple[object, ...]], *, transaction: bool) -> list[Any]:
+        async with self.redis.pipeline(transaction) as pipeline:
             for words in commands:
                 pipeline.execute_command(*words)
             replies: list[Any] = await pipeline.execute()
