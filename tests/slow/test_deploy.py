@@ -91,7 +91,7 @@ def test_only_nginx_is_published_and_stop_periods_outlast_the_drains(tmp_path):
     assert published == [("nginx", "127.0.0.1")]
     for service in (services["gateway"], services["worker"]):
         drain = int(service["command"][service["command"].index("--drain-seconds") + 1])
-        assert seconds(service["stop_grace_period"]) >= drain + 15
+        assert seconds(service["stop_grace_period"]) >= drain + 20
 
 
 def test_the_image_is_pinned_without_rattler_and_is_not_root(image):
