@@ -17,6 +17,7 @@ from regie.store.records import Run
 
 log = structlog.get_logger()
 
+_BATCH_EFFORT = 600
 _BACKLOG = 256
 """Unwritten events at which a tool that reports progress has to wait. Text is bounded by `max_tokens`."""
 
@@ -101,8 +102,9 @@ class Journal:
                 self.step(Events([]))  # By its number, the store can tell whether it has forgotten earlier writes.
 
     @property
-    def has_news(self) -> bool:
-        return bool(self._pieces or self._events or self._steps or self._waiters)
+    def effort(self) -> int:
+        """Roughly what its next write costs Redis, in writes of one delta; 0 if it has nothing to write."""
+        return 5 * len(self._steps) or int(bool(self._pieces or self._events or self._waiters))
 
     def take(self) -> Write:
         """The next write. The flusher calls `answer` before it takes another."""
@@ -150,11 +152,21 @@ class Flusher:
         while True:
             await self._wanted.wait()
             self._wanted.clear()
-            journals, self._urgent = self._urgent, {}
-            if batch := [journal for journal in journals if journal.has_news]:
+            while batch := self._next_batch():
                 verdicts = await self._write([journal.take() for journal in batch])
                 for place, journal in enumerate(batch):
                     journal.answer(verdicts.get(place))
+
+    def _next_batch(self) -> list[Journal]:
+        """Oldest first, and no more than Redis applies in a few milliseconds."""
+        journals, effort = [], 0
+        for journal in self._urgent:
+            journals.append(journal)
+            if (effort := effort + journal.effort) >= _BATCH_EFFORT:
+                break
+        for journal in journals:
+            del self._urgent[journal]
+        return [journal for journal in journals if journal.effort]
 
     def _beat(self) -> None:
         self._urgent |= self._patient

@@ -40,6 +40,7 @@ _LIBRARY = (
     "threads",
     "moves",
     "viewers",
+    "serve",
 )
 _DURATIONS = (
     *("lease_seconds", "queue_timeout", "background_queue_timeout", "run_timeout", "confirm_timeout"),
@@ -92,7 +93,7 @@ class Scripts:
     def _assemble(self, name: str) -> tuple[str, str]:
         # When Redis is full, only admission stops: running, cancelling and deleting go on.
         flags = "" if name == "admit" else " flags=allow-oom"
-        source = f"#!lua{flags}\n{self._prelude}return serve(function(arg)\n{_source(name)}\nend, publish)"
+        source = f"#!lua{flags}\n{self._prelude}return serve(function(arg)\n{_source(name)}\nend)"
         self._assembled[name] = hashlib.sha1(source.encode()).hexdigest(), source
         return self._assembled[name]
 

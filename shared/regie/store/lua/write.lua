@@ -67,24 +67,33 @@ local function give_up(run)
   fail(run, 'data_lost')
 end
 
-local function apply(id, lease, number, events, steps)
-  local head = call('HMGET', KEY.run .. ':' .. id, 'lease', 'writes', 'seq', 'gateways')
-  local writes = tonumber(head[2])
-  if writes and number > writes + 1 then give_up(find_run(id)) return 'lost' end
-  if head[1] ~= lease then return 'lost' end
-  if number <= writes then return find_run(id).verdict end
+-- Most writes are deltas alone, for which these few fields of the record will do.
+local function glance_at(id)
+  local fields = call('HMGET', KEY.run .. ':' .. id, 'lease', 'writes', 'seq', 'gateways')
+  return fields[2] and {id = id, lease = fields[1], writes = fields[2] + 0, seq = fields[3] + 0, gateways = fields[4]}
+end
 
-  if not steps[1] and events[1] and not found[id] then
-    append({id = id, writes = number, seq = tonumber(head[3]), gateways = head[4]}, events)
+local function apply(id, lease, number, events, steps)
+  local run = (steps[1] or not events[1] or found[id]) and find_run(id) or glance_at(id)
+  if not run then return 'lost' end
+  if number > run.writes + 1 then give_up(find_run(id)) return 'lost' end
+  if run.lease ~= lease then return 'lost' end
+  if number <= run.writes then return find_run(id).verdict end
+
+  if not found[id] then
+    append(run, events)
+    call('HSET', KEY.run .. ':' .. id, 'seq', int(run.seq), 'writes', int(number))
     return nil
   end
-  local run, verdict = find_run(id), nil
+  local verdict
   run.leaving = true -- Its worker knows of any move that these steps make.
   update(run, {writes = number, verdict = false})
   for _, step in ipairs(steps) do
     verdict = STEPS[step.step](run, step) or verdict
-    if not run.lease then return nil end
+    if not run.lease then break end
   end
+  run.leaving = nil
+  if not run.lease then return nil end
   if events[1] then append(run, events) end
   if verdict then update(run, {verdict = verdict}) end
   return verdict

@@ -1,4 +1,4 @@
--- What every script stands on: the clock, key names, and the way in and out.
+-- What every script stands on: the clock, and key names.
 
 local call = redis.call
 local clock = call('TIME')
@@ -12,8 +12,9 @@ local function int(number)
   return string.format('%d', number)
 end
 
-local function key(...)
-  return table.concat({...}, ':')
+local function key(stem, part, ...)
+  if ... then return table.concat({stem, part, ...}, ':') end
+  return stem .. ':' .. part
 end
 
 local function hash(name)
@@ -24,13 +25,4 @@ end
 
 local function refuse(code)
   return {refusal = {code = code}}
-end
-
--- Runs a script's body, unless the data is newer than this code.
-local function serve(body, afterwards)
-  local format = tonumber(call('GET', KEY.format)) or FORMAT
-  if format > FORMAT then return redis.error_reply('FORMAT ' .. format) end
-  local reply = body(cmsgpack.unpack(ARGV[1]))
-  afterwards()
-  return cmsgpack.pack(reply)
 end

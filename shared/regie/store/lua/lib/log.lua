@@ -16,7 +16,7 @@ local function publish()
   end
 end
 
--- `events` are frames without their ids. This is the hot path: it reads only id, seq, writes and gateways.
+-- `events` are frames without their ids. This is the hot path: it reads only id, seq and gateways.
 local function append(run, events)
   local id, before, last = run.id, int(run.seq), nil
   for i = 1, #events do
@@ -24,9 +24,8 @@ local function append(run, events)
     events[i] = 'id: ' .. id .. ':' .. last .. '\n' .. events[i]
   end
   local frames = events[2] and table.concat(events) or events[1]
-  run.seq = run.seq + #events
   call('XADD', KEY.log .. ':' .. id, last, 'f', frames)
-  call('HSET', KEY.run .. ':' .. id, 'seq', last, 'writes', int(run.writes))
+  update(run, {seq = run.seq + #events})
   if run.gateways then
     local message = id .. '\0' .. before .. '\0' .. last .. '\0' .. frames
     for gateway in string.gmatch(run.gateways, '%S+') do send(gateway, message) end

@@ -1,12 +1,12 @@
--- A run's record. A script reads it once, changes it only through `update`, and its status only through
--- `transition`, which keeps the indexes that limits and listings count on.
+-- A run's record. A script reads it once and saves it once. In between it changes it only through `update`, and
+-- its status only through `transition`, which keeps the indexes that limits and listings count on.
 
 local NUMBERS = {
   'created_us', 'seq', 'writes', 'grace', 'blame', 'retries', 'ran', 'claimed', 'enqueued', 'started',
   'deadline', 'wait_until', 'cancel_at', 'hold_until',
   'input_tokens', 'output_tokens', 'cache_creation_input_tokens', 'cache_read_input_tokens', 'cost',
 }
-local found = {}
+local found, changed = {}, {}
 
 local function find_run(id)
   if not found[id] then
@@ -20,18 +20,38 @@ end
 
 -- A field set to false is removed.
 local function update(run, fields)
-  local set, unset = {}, {}
+  local names = changed[run.id] or {}
+  changed[run.id] = names
   for name, value in pairs(fields) do
+    if value or run[name] then names[name] = true end
+    run[name] = value or nil
+  end
+end
+
+local function save_run(run, names)
+  local record, set, unset = key(KEY.run, run.id), {}, {}
+  if names.ended then
+    -- Written anew, now without its long fields, it takes a third of the memory for as long as it is kept.
+    call('DEL', record)
+    names = run
+  end
+  for name in pairs(names) do
+    local value = run[name]
     if value then
       set[#set + 1] = name
       set[#set + 1] = value == true and '1' or type(value) == 'number' and int(value) or value
-    elseif run[name] then
+    else
       unset[#unset + 1] = name
     end
-    run[name] = value or nil
   end
-  if set[1] then call('HSET', key(KEY.run, run.id), unpack(set)) end
-  if unset[1] then call('HDEL', key(KEY.run, run.id), unpack(unset)) end
+  if set[1] then call('HSET', record, unpack(set)) end
+  if unset[1] then call('HDEL', record, unpack(unset)) end
+end
+
+local function save_runs()
+  for id, names in pairs(changed) do
+    if found[id] then save_run(found[id], names) end
+  end
 end
 
 local function scopes_of(run)
@@ -72,6 +92,7 @@ end
 
 -- The record as a caller reads it.
 local function with_text(run)
-  run.text = call('GET', key(KEY.text, run.id)) or ''
-  return run
+  local record = {text = call('GET', key(KEY.text, run.id)) or ''}
+  for name, value in pairs(run) do record[name] = value end
+  return record
 end
