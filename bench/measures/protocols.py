@@ -37,7 +37,7 @@ async def measure(model: Model, plan: Plan) -> Report:
         for name in [*_PROTOCOLS] * rounds:
             windows[name].append(await steady_window(server, seconds, request=_PROTOCOLS[name]))
 
-    report = Report(conditions=f"The median of {rounds} windows of {seconds:g} s, taken in turns.")
+    report = Report(conditions=f"Windows of {seconds:g} s, taken in turns: the median of {rounds}.")
     medians = {name: median_window(taken) for name, taken in windows.items()}
     for name, window in medians.items():
         cost = window.cpu_per_delta
