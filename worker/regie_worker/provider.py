@@ -17,13 +17,16 @@ class Provider:
         stand_in: dict[str, Any] = {"base_url": scripted_model_url, "api_key": "none"} if scripted_model_url else {}
         pool = httpx2.Limits(max_connections=slots, max_keepalive_connections=slots, keepalive_expiry=30)
         # Retries and the stall time-out are Régie's own, so that they also cover what follows HTTP 200.
-        self._client = anthropic.AsyncAnthropic(
-            http_client=anthropic.DefaultAioHttpClient(limits=pool, trust_env=not scripted_model_url),
-            max_retries=0,
-            timeout=httpx2.Timeout(None, connect=10),
-            open_telemetry=False,
-            **stand_in,
-        )
+        try:
+            self._client = anthropic.AsyncAnthropic(
+                http_client=anthropic.DefaultAioHttpClient(limits=pool, trust_env=not scripted_model_url),
+                max_retries=0,
+                timeout=httpx2.Timeout(None, connect=10),
+                open_telemetry=False,
+                **stand_in,
+            )
+        except anthropic.CredentialsError as error:
+            raise SetupError(f"A worker needs ANTHROPIC_API_KEY, or a profile that works. {error}") from None
         if not (self._client.api_key or self._client.auth_token or self._client.credentials):
             raise SetupError("A worker needs ANTHROPIC_API_KEY. To try Régie without one, run `regie dev`.")
         self._stall_timeout = stall_timeout
