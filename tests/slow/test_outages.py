@@ -1,5 +1,6 @@
 """Redis restarts, hangs, fills up, and loses requests and connections."""
 
+import asyncio
 import json
 import signal
 import time
@@ -46,6 +47,7 @@ def test_streams_stay_open_while_redis_is_down(own_fleet, leases):
     assert_unbroken(in_text, f"first {''.join(WORDS)}last")
     assert_unbroken(in_tool, "Done.")
     assert fleet.executions("slow") == ["started", "finished"] and len(fleet.model.requests) == 3
+    fleet.await_ready(fleet.gateways[0])
     assert api.ask("new").done["status"] == "completed"
 
 
@@ -104,7 +106,7 @@ def test_a_redis_that_comes_back_empty_ends_its_streams(own_fleet):
     fleet.server.start()
     assert stream.reason == "data_lost" and fleet.model.requests[0].hung_up.wait(20)
     api = fleet.api()
-    eventually(lambda: api.get("/v1/agents").json()["data"])
+    eventually(lambda: api.get("/v1/agents").json().get("data"))
     assert api.ask("again").done["status"] == "completed"
 
 
@@ -134,6 +136,20 @@ def test_a_full_redis_stops_only_admission(own_fleet, share):
 
     fleet.redis.delete("ballast")
     eventually(lambda: api.submit("new", mode="background").is_success)
+
+
+def test_commands_get_a_connection_in_order_and_waiting_for_it_is_no_outage(own_fleet):
+    answered = []
+
+    async def occupy(store, number):
+        await store.command("BLPOP", "nothing", 0.5)
+        answered.append(number)
+
+    async def crowd(store):
+        await asyncio.gather(*(occupy(store, number) for number in range(12)))
+
+    own_fleet(redis_connections=1).in_store(crowd)
+    assert answered == list(range(12))
 
 
 def warnings(node):

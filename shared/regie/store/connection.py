@@ -1,6 +1,7 @@
 """From a URL to a bounded pool of connections, direct or through Sentinel."""
 
 import asyncio
+import functools
 from collections.abc import Awaitable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -19,6 +20,7 @@ from regie.settings import Settings
 
 DEV_URL_FILE = Path(".regie/redis.url")
 TIMEOUT = 5.0
+_LONGEST_WAIT = 30
 T = TypeVar("T")
 
 
@@ -33,14 +35,36 @@ async def in_time(exchange: Awaitable[T]) -> T:
         raise RedisConnectionError(str(error)) from error
 
 
+class _Turnstile(asyncio.Semaphore):
+    """Gives out a pool's connections in order. The pool lets latecomers overtake, which starves some in a burst."""
+
+    async def __aenter__(self) -> None:
+        if not self.locked():  # Spares most commands a timer.
+            await self.acquire()
+            return
+        try:
+            async with asyncio.timeout(_LONGEST_WAIT):
+                await self.acquire()
+        except TimeoutError:
+            raise RedisTimeoutError(f"no free connection in {_LONGEST_WAIT} s") from None
+
+
 class _Pipeline(Pipeline):
+    turnstile: _Turnstile
+
     async def execute(self, raise_on_error: bool = True) -> list[Any]:
-        return await in_time(super().execute(raise_on_error))
+        async with self.turnstile:
+            return await in_time(super().execute(raise_on_error))
 
 
 class _Redis(Redis):
+    @functools.cached_property
+    def _turnstile(self) -> _Turnstile:
+        return _Turnstile(self.connection_pool.max_connections)
+
     async def execute_command(self, *args: Any, **options: Any) -> Any:
-        return await in_time(super().execute_command(*args, **options))  # type: ignore[no-untyped-call]
+        async with self._turnstile:
+            return await in_time(super().execute_command(*args, **options))  # type: ignore[no-untyped-call]
 
     async def parse_response(self, connection: Connection, command_name: str | bytes, **options: Any) -> Any:
         try:
@@ -49,7 +73,9 @@ class _Redis(Redis):
             raise RedisConnectionError(str(error)) from None
 
     def pipeline(self, transaction: bool = True, shard_hint: str | None = None) -> Pipeline:
-        return _Pipeline(self.connection_pool, self.response_callbacks, transaction, shard_hint)
+        pipeline = _Pipeline(self.connection_pool, self.response_callbacks, transaction, shard_hint)
+        pipeline.turnstile = self._turnstile
+        return pipeline
 
 
 class _SentinelPool(SentinelConnectionPool, BlockingConnectionPool):
