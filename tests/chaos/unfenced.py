@@ -7,7 +7,7 @@ import regie
 import regie_worker
 
 EDITS = {
-    "regie/store/lua/write.lua": ("if head[1] ~= lease then return 'lost' end", ""),
+    "regie/store/lua/write.lua": ("if run.lease ~= lease then return 'lost' end", ""),
     "regie_worker/renewal.py": ("journal.lose()", "pass"),
 }
 

@@ -36,13 +36,13 @@ def test_another_worker_goes_on_from_the_last_checkpoint(own_fleet):
 class EveryOtherReply:
     """Loses the reply to each script call and lets its repeat through, so Redis runs every call twice."""
 
-    def __init__(self):
-        self.scripts, self._unanswered = set(), set()
+    def __init__(self, scripts):
+        self._scripts, self._unanswered = scripts, set()
 
     def __call__(self, request):
         if b"\r\nEVALSHA\r\n" not in request[:20]:
             return None
-        self.scripts.add(request.split(b"\r\n")[4].decode())
+        self._scripts.add(request.split(b"\r\n")[4].decode())
         self._unanswered ^= {request}
         return "reply" if request in self._unanswered else None
 
@@ -75,19 +75,19 @@ def converse(fleet, api, name):
 
 def test_every_script_is_safe_to_repeat(own_fleet):
     fleet = own_fleet()
-    with Proxy(fleet) as proxy:
-        fleet.settings["redis_url"] = proxy.url
-        api = fleet.up().api()
+    with Proxy(fleet) as of_gateway, Proxy(fleet) as of_worker:
+        fleet.gateway(redis_url=of_gateway.url, wait=False)
+        fleet.worker(redis_url=of_worker.url)
+        fleet.await_ready(fleet.gateways[0])
+        api, repeated = fleet.api(), set()
         converse(fleet, api, "loads the scripts")
-        proxy.judge = lost = EveryOtherReply()
+        of_gateway.judge, of_worker.judge = EveryOtherReply(repeated), EveryOtherReply(repeated)
         converse(fleet, api, "runs each twice")
 
         fleet.model.script(Gate())
         held = api.start("keeps a lease to renew")
         names = "admit attend beat cancel claim confirm erase get_run list_runs positions read rename_thread renew"
         scripts = Store(Settings(**fleet.settings))._scripts
-        eventually(
-            lambda: {scripts._assemble(name)[0] for name in f"{names} sweep watch write".split()} <= lost.scripts
-        )
+        eventually(lambda: {scripts._assemble(name)[0] for name in f"{names} sweep watch write".split()} <= repeated)
         assert api.cancel(held.run_id)["status"] == "cancelled"
     assert not fleet.model.refusals

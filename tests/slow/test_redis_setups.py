@@ -123,7 +123,7 @@ def test_sentinel_over_tls_with_passwords(own_fleet, servers, certificate):
 def replicated(own_fleet, servers):
     """A fleet whose Redis has a replica."""
     port = free_port()
-    fleet = own_fleet(*on_loopback(port), "--repl-diskless-sync-delay", "0")
+    fleet = own_fleet(*on_loopback(port), "--repl-diskless-sync-delay", "0", log_error_text=True)
     fleet.port, fleet.replica = port, servers.replica(port)
     return fleet
 
@@ -148,6 +148,7 @@ def watched(replicated, servers):
 
 def await_failover(fleet):
     eventually(lambda: all("+switch-master" in log.read_text() for log in fleet.sentinel_logs), timeout=60)
+    fleet.await_ready(fleet.gateways[0])
 
 
 def test_a_failover_to_a_replica_that_has_everything_loses_nothing(watched):
@@ -203,4 +204,5 @@ def test_processes_leave_a_master_that_was_demoted(replicated):
         replicated.replica.replicaof("NO", "ONE")
         proxy.path = replicated.replica.get_connection_kwargs()["path"]
         eventually(lambda: api.submit("go", mode="background").is_success)
+        replicated.await_ready(replicated.gateways[0])
         assert api.ask("go").text == "OK."
