@@ -4,6 +4,7 @@ import asyncio
 import itertools
 import statistics
 import time
+from collections.abc import Callable, Iterator
 
 from bench.report import Plan, Report, amount
 from bench.rig.client import Stream, call, stream
@@ -22,9 +23,9 @@ async def measure(model: Model, plan: Plan) -> Report:
     seconds, visits = plan.window(600, 40), itertools.count()
     retention = {f"{kept}_retention": _RETENTION_SECONDS for kept in ("log", "run", "thread")}
     async with regie(model, **retention) as server:
-        until = time.monotonic() + seconds
-        clients = [_client(server, visits, number / _CLIENTS * _VISIT_SECONDS, until) for number in range(_CLIENTS)]
-        periods, *_ = await asyncio.gather(_sample(server, seconds / _PERIODS), *clients)
+        sampling = asyncio.create_task(_sample(server, seconds / _PERIODS))
+        offsets = (number / _CLIENTS * _VISIT_SECONDS for number in range(_CLIENTS))
+        periods, *_ = await asyncio.gather(sampling, *(_client(server, visits, at, sampling.done) for at in offsets))
         await asyncio.sleep(_RETENTION_SECONDS + 2)
         keys = await server.redis_lasting_keys()
 
@@ -43,18 +44,21 @@ async def measure(model: Model, plan: Plan) -> Report:
 
 
 async def _sample(server: Regie, period_seconds: float) -> list[dict[str, float]]:
+    step = period_seconds / _SAMPLES_A_PERIOD
+    moments = itertools.count(time.monotonic() + step, step)
+
     async def read() -> dict[str, float]:
-        await asyncio.sleep(period_seconds / _SAMPLES_A_PERIOD)
+        await asyncio.sleep(next(moments) - time.monotonic())
         return server.group.by_role(resident_bytes) | {_REDIS_DATA: await server.redis_data_bytes()}
 
     periods = [[await read() for _ in range(_SAMPLES_A_PERIOD)] for _ in range(_PERIODS)]
     return [{name: statistics.median(sample[name] for sample in period) for name in period[0]} for period in periods]
 
 
-async def _client(server: Regie, visits: "itertools.count[int]", offset: float, until: float) -> None:
+async def _client(server: Regie, visits: Iterator[int], offset: float, enough: Callable[[], bool]) -> None:
     """At a fixed pace, so that what Redis is meant to keep stays the same size."""
     due = time.monotonic() + offset
-    while due < until:
+    while not enough():
         await asyncio.sleep(due - time.monotonic())
         await _visit(server, f"visit-{next(visits)}")
         due += _VISIT_SECONDS

@@ -92,25 +92,24 @@ class Window:
 
     streams: int
     meter: Meter
-    deltas: int
     delays: Sequence[int]
-    """Also those of the deltas that were still on their way when it closed."""
+    """One for each delta that arrived in it."""
     all_deltas: int
     """Those of its streams, from their start to their end."""
 
     @property
     def cpu_per_delta(self) -> float:
         """Microseconds, over all the server's processes."""
-        return self.meter.total / self.deltas * 1e6
+        return self.meter.total / len(self.delays) * 1e6
 
     @property
     def cpu_by_role(self) -> dict[str, float]:
-        return {role: used / self.deltas * 1e6 for role, used in self.meter.roles.items()}
+        return {role: used / len(self.delays) * 1e6 for role, used in self.meter.roles.items()}
 
     @property
     def pace(self) -> float:
         """The deltas that arrived in it, as a share of the nominal rate."""
-        return self.deltas / (self.streams * RATE * self.meter.elapsed)
+        return len(self.delays) / (self.streams * RATE * self.meter.elapsed)
 
 
 async def steady_window(
@@ -119,8 +118,8 @@ async def steady_window(
     async with flowing(server, streams, request) as crowd:
         with Meter(server) as meter:
             await asyncio.sleep(seconds)
-        deltas = len(crowd.delays)
-    return Window(streams, meter, deltas, crowd.delays, sum(stream.deltas for stream in crowd.streams))
+        delays = crowd.delays[:]
+    return Window(streams, meter, delays, sum(stream.deltas for stream in crowd.streams))
 
 
 def median_window(windows: list[Window]) -> Window:
