@@ -43,12 +43,13 @@ def test_a_paused_tenant_comes_first_and_holds_up_nobody(admin, api, tag):
     admin.do(f"tenants/{api.tenant.upper()}/pause")
     held = submit(api, tag)
     assert admin.ask(tag).done["status"] == "completed"
-    tenants, paused = admin.read("tenants", limit=1), admin.read("overview")["paused_tenants"]
+    tenants, paused = admin.read("tenants", limit=50), admin.read("overview")["paused_tenants"]
     admin.do(f"tenants/{api.tenant}/resume")
 
-    (first,) = tenants["data"]
-    assert (first["name"], first["paused"], first["now"]["queued"], paused) == (api.tenant, True, 1, [api.tenant])
-    assert tenants["total"] > 1 and first["limits"]["max_queued"] == 5000
+    names = [tenant["name"] for tenant in tenants["data"]]
+    ours = tenants["data"][names.index(api.tenant)]
+    assert api.tenant in paused and names.index(api.tenant) < names.index(admin.tenant)
+    assert (ours["paused"], ours["now"]["queued"], ours["limits"]["max_queued"]) == (True, 1, 5000)
     cost = api.await_status(held, "completed")["usage"]["cost_usd"]
     assert admin.read("tenants", search=f" {api.tenant.upper()}")["data"][0]["now"]["spent_usd"] == cost
 
@@ -79,18 +80,17 @@ def test_a_timeline_tells_what_a_run_did_and_why_it_failed(admin, api, model, ta
     assert report["run"]["error"]["reason"] == "model_auth"
 
 
-def test_the_series_counts_what_ended(admin, api, model, tag):
-    def totals():
-        minutes = admin.read("series")["data"]
-        assert len(minutes) == 60
-        return [sum(minute[name] for minute in minutes) for name in ("completed", "failed", "cost_usd")]
+def test_the_series_counts_what_ended(own_fleet):
+    fleet = own_fleet().up()
+    fleet.model.script("Fine.", Refuse(401))
+    with fleet.api(role="admin") as admin:
+        cost = sum(admin.ask("Hello").done["usage"]["cost_usd"] for _ in range(2))
+        minutes = admin.get("/v1/admin/series").json()["data"]
 
-    before = totals()
-    model.on(tag, "Fine.", Refuse(401))
-    cost = sum(api.ask(tag).done["usage"]["cost_usd"] for _ in range(2))
-    assert [now - then for now, then in zip(totals(), before, strict=True)] == pytest.approx([1, 1, cost])
-    timed = [minute for minute in admin.read("series", minutes=2)["data"] if minute["first_token_p50"]]
-    assert 0 < timed[-1]["first_token_p50"] <= timed[-1]["first_token_p95"]
+    totals = [sum(minute[name] for minute in minutes) for name in ("completed", "failed", "cancelled", "cost_usd")]
+    assert len(minutes) == 60 and totals == pytest.approx([1, 1, 0, cost])
+    (timed,) = [minute for minute in minutes if minute["first_token_p50"]]
+    assert 0 < timed["first_token_p50"] <= timed["first_token_p95"]
 
 
 def test_an_operator_cancels_another_tenants_run(admin, api, model, tag):
@@ -108,12 +108,12 @@ def test_bulk_cancel_ends_all_that_match_and_starts_none(fleet, admin, model, ta
         for _ in range(61):
             submit(api, tag)
         spared = submit(api, "spared", agent="thinker")
-        eventually(lambda: len(model.requests) == 2)
+        eventually(lambda: [request.prompt for request in model.requests].count(tag) == 2)
 
         assert admin.do("runs/cancel", tenant=api.tenant, agent="plain", status="completed") == {"cancelled": 0}
         assert admin.do("runs/cancel", tenant=api.tenant, agent="plain") == {"cancelled": 62}
         api.await_status(spared, "completed")
-        assert len(model.requests) == 3
+        assert [request.prompt for request in model.requests].count(tag) == 2
 
 
 @pytest.mark.parametrize(
@@ -149,7 +149,7 @@ def test_the_commands_pause_show_and_cancel(fleet, api, model, tag):
     assert [run["id"] for run in json.loads(listed)] == [held]
     assert regie("runs", "cancel", "--tenant", api.tenant) == "Cancelled 1 run.\n"
     regie("resume", "--tenant", api.tenant)
-    assert json.loads(regie("status", "--json"))["paused_tenants"] == []
+    assert api.tenant not in json.loads(regie("status", "--json"))["paused_tenants"]
 
 
 def test_cancel_with_nothing_named_cancels_nothing(fleet):

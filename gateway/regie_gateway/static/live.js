@@ -9,10 +9,12 @@ export async function poll(signal, seconds, load, show, showError = () => {}) {
   while (!signal.aborted) {
     let wake;
     const woken = new Promise((resolve) => waiting.add((wake = resolve)));
-    await load().then(
-      (value) => signal.aborted || show(value),
-      (error) => signal.aborted || showError(error),
-    );
+    await load()
+      .then(
+        (value) => signal.aborted || show(value),
+        (error) => signal.aborted || showError(error),
+      )
+      .catch(reportError); // One fault in drawing must not leave the page frozen.
     const timer = document.hidden ? null : setTimeout(wake, seconds * 1000);
     await woken;
     clearTimeout(timer);

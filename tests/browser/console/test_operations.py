@@ -101,6 +101,30 @@ def test_a_failure_leads_to_its_timeline(console, api, model, tag):
     expect(console.get_by_role("region", name="Timeline")).to_contain_text(re.compile(steps))
 
 
+def test_a_timeline_shows_a_takeover_as_it_happens(page, own_fleet):
+    fleet = own_fleet(lease_seconds=2, responder=lambda _: Gate()).up()
+    admin = fleet.api(role="admin")
+    run_id = admin.submit("work", mode="background").json()["id"]
+    page.goto(f"{admin.url}/console#key={admin.key}")
+    go(page, "Runs")
+    page.get_by_label("Go to a run id").fill(f" {run_id} ")
+    page.keyboard.press("Enter")
+    timeline = page.get_by_role("region", name="Timeline")
+    expect(timeline).to_contain_text("Model turn 1")
+    fleet.workers[0].kill()
+    expect(timeline).to_contain_text("Takeover: its worker died")
+
+
+def test_the_theme_follows_the_system_until_it_is_switched(console):
+    light, dark, body = "rgb(246, 245, 242)", "rgb(17, 17, 19)", console.locator("body")
+    expect(body).to_have_css("background-color", light)
+    console.emulate_media(color_scheme="dark")
+    expect(body).to_have_css("background-color", dark)
+    console.get_by_role("button", name="Switch theme").click()
+    console.reload()
+    expect(body).to_have_css("background-color", light)
+
+
 def test_every_page_fits_a_phone(console, api, tag):
     console.set_viewport_size({"width": 360, "height": 740})
     api.acting_for("a-long-name" * 20).ask(tag)

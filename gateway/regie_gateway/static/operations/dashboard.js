@@ -6,7 +6,7 @@ import { h, patch } from "../ui/dom.js";
 import { count, dollars, duration, plural, sum, when, words } from "../ui/format.js";
 import { badge, card, empty, meter, pageHeader, select } from "../ui/widgets.js";
 import { charts } from "./charts.js";
-import { queueCard, verdicts } from "./queues.js";
+import { queueCard, verdict } from "./queues.js";
 
 const PERIODS = [
   ["15", "Last 15 minutes"],
@@ -35,7 +35,7 @@ export function dashboard({ main, signal }) {
     ({ data }) => patch(failures, failureCard(data)),
   );
   return (overview) => {
-    patch(summary, h(".verdicts", verdicts(overview)), tiles(overview), queueCard(overview));
+    patch(summary, verdict(overview), tiles(overview), queueCard(overview));
     patch(processes, processCard(overview));
   };
 }

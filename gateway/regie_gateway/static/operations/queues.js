@@ -27,16 +27,18 @@ export function recordDepths(queues) {
   for (const { agent, depth } of queues) depths.set(agent, [...(depths.get(agent) ?? []), depth].slice(-SAMPLES));
 }
 
-export function verdicts({ queues, workers }) {
-  const verdict = (tone, headline, rest) =>
-    h("p.verdict", { class: tone }, h("span", h("strong", headline), " ", rest));
-  const stuck = queues.filter((queue) => queue.depth && STATES[queue.state].meaning);
-  if (!stuck.length && !workers.length) return verdict("bad", "No worker is alive.", "New runs will wait.");
-  if (!stuck.length) return verdict("good", "No queue is backing up.", "The workers are keeping pace.");
-  return stuck.map((queue) => {
-    const { tone, meaning } = STATES[queue.state];
-    return verdict(tone, `${queue.agent} has ${plural(queue.depth, "run")} in its queue.`, meaning);
-  });
+/** Always one line, on the deepest queue in trouble, so that the buttons below it stay where they are. */
+export function verdict({ queues, workers }) {
+  const say = (tone, headline, rest) => h("p.verdict", { class: tone }, h("span", h("strong", headline), " ", rest));
+  const [worst, ...others] = queues
+    .filter((queue) => queue.depth && STATES[queue.state].meaning)
+    .sort((a, b) => b.depth - a.depth);
+  if (!worst && !workers.length) return say("bad", "No worker is alive.", "New runs will wait.");
+  if (!worst) return say("good", "No queue is backing up.", "The workers are keeping pace.");
+  const { tone, meaning } = STATES[worst.state];
+  const more =
+    others.length > 0 && h("span.muted.wide-only", ` Runs also wait in ${plural(others.length, "other queue")}.`);
+  return say(tone, `${worst.agent} has ${plural(worst.depth, "run")} in its queue.`, [meaning, more]);
 }
 
 export function queueCard({ queues }) {

@@ -133,5 +133,6 @@ function inline(text) {
 
 function link(text, address) {
   if (!/^(https?:\/\/|mailto:)/i.test(address)) return text;
-  return h("a", { href: address, title: address, target: "_blank", rel: "noopener noreferrer" }, text || address);
+  const label = text.includes("://") ? text : inline(text || address.replace(/^\w+:\/*/, ""));
+  return h("a", { href: address, title: address, target: "_blank", rel: "noopener noreferrer" }, label);
 }
