@@ -93,9 +93,9 @@ class Visit:
         viewer.behind, viewer.position = True, 0 if status is Status.QUEUED else None
         return Joined(run.id, viewer)
 
-    async def confirm(self, run: Run, decisions: list[Decision], *, background: bool = False) -> Joined:
+    async def confirm(self, run: Run, decisions: list[Decision], *, mode: str = "stream") -> Joined:
         """Answer a pause, or join the rest of the run if this very answer was given before."""
-        if background:
+        if mode == "background":
             self._may_go_unwatched()
         entries = sorted((_decided(run, decision) for decision in decisions), key=lambda entry: entry.id)
         is_fresh = self._answers_the_pause(run, decisions)
@@ -109,9 +109,13 @@ class Visit:
             user=self.caller.owner.user,
             viewer=None,
         )
-        if background:
+        if mode == "background":
             await runs.confirm(self.store, confirmation)
             return Joined(run.id, None)
+        if not is_fresh:
+            after, last = await runs.confirm(self.store, confirmation), self.last_event
+            seen = last.number if last and last.run == run.id else 0
+            return await self.watch(run.id, None if mode == "wait" else max(after, seen))
         with self.gateway.hub.seating(run.id, -1) as viewer:
             confirmation.viewer = viewer.seat
             after = await runs.confirm(self.store, confirmation)

@@ -66,6 +66,8 @@ class Agent:
     context_management: Mapping[str, Any] | None = None
 
     def __post_init__(self) -> None:
+        for name in ("tools", "mcp_servers", "server_tools"):  # A generator could be read only once.
+            object.__setattr__(self, name, tuple(getattr(self, name)))
         if problem := self._problem():
             raise ValueError(f"Agent {self.name!r}: {problem}.")
 
@@ -85,8 +87,20 @@ class Agent:
             return "output must be a pydantic model"
         if self.disconnect_grace is not None and self.disconnect_grace < 0:
             return "disconnect_grace cannot be negative"
+        if self.context is not None and not _takes(self.context, 1):
+            return "context is a function of one argument, the Context"
+        if self.lifespan is not None and not _takes(self.lifespan, 0):
+            return "lifespan is a function of no arguments"
         if isinstance(self.betas, str):
             return "betas is a list of names"
         if not all("type" in definition for definition in self.server_tools):
             return "each of server_tools needs its 'type'"
         return None
+
+
+def _takes(function: Callable[..., Any], arguments: int) -> bool:
+    try:
+        inspect.signature(function).bind(*range(arguments))
+    except TypeError:
+        return False
+    return True

@@ -16,6 +16,8 @@ Block = dict[str, Any]
 """A content block of the Messages API, exactly as it was sent or received."""
 
 THINKING = frozenset({"thinking", "redacted_thinking"})
+PAUSED = frozenset({"pause_turn", "compaction"})
+"""Stop reasons after which the answer is sent back as it is, to be continued."""
 SERVER_CALLS = frozenset({"server_tool_use", "mcp_tool_use"})
 
 

@@ -109,6 +109,8 @@ def tool(function: Callable[..., Any] | None = None, /, **options: Unpack[Option
 
 def _define(function: Callable[P, R], options: Options) -> Tool[P, R]:
     name = function.__name__
+    if unknown := options.keys() - Options.__optional_keys__:
+        raise ValueError(f"Tool {name!r}: {unknown.pop()!r} is not one of {', '.join(Options.__annotations__)}.")
     if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
         raise ValueError(f"Tool {name!r} must return its result. Use ctx.progress() to report along the way.")
     parameters = inspect.signature(function, eval_str=True).parameters

@@ -44,7 +44,7 @@ class Improvisation:
             rng.choices(calls, k=rng.randint(1, 3)),
             [RawBlock(search), *rng.choices(prose, k=1), rng.choice(calls)],
             [RawBlock(search), Stop("pause_turn")],
-            [rng.choice(calls), Stop(rng.choice(["max_tokens", "refusal", "end_turn"]))],
+            [rng.choice(calls), *rng.choices(prose, k=2), Stop(rng.choice(["max_tokens", "refusal", "end_turn"]))],
             [Say(["Half ", rng.choice([Fail(), Cut(), Cut(cleanly=True)])])],
             [Call("echo", text="x"), Call("hold", label="never")],
             [Say(["STALLED", Stall()])],

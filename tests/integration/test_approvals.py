@@ -65,6 +65,23 @@ def test_approving_many_times_at_once_runs_the_call_once(api, other_gateway, fle
     assert problem(answer(api, paused.run_id, {"id": call, "approve": False})) == (409, "already_answered")
 
 
+def test_a_late_answer_is_compared_with_the_first_however_it_comes(api, fleet, model, tag):
+    paused, call = pause(api, model, tag, Call("gated", label=tag))
+    yes, no = {"id": call, "approve": True}, {"id": call, "approve": False}
+    rest = api.confirm(paused.run_id, yes).finish()
+
+    def again(decision, after):
+        path = f"/v1/runs/{paused.run_id}/confirm"
+        return api.post(path, json={"decisions": [decision]}, headers={"last-event-id": after})
+
+    assert problem(again(no, paused.last_id)) == (409, "already_answered")
+    assert again(yes, rest.events[-2].id).text.count("event: ") == 1
+    assert again(yes, rest.last_id).status_code == 204
+    fleet.redis.delete(f"regie:log:{paused.run_id}")
+    assert problem(answer(api, paused.run_id, yes)) == (410, "events_expired")
+    assert answer(api, paused.run_id, yes, mode="wait").json()["status"] == "completed"
+
+
 def test_an_approval_cannot_alter_the_arguments(api, fleet, model, tag):
     paused, call = pause(api, model, tag, Call("gated", label=tag))
     altered = {"id": call, "approve": True, "input": {"label": "other"}}

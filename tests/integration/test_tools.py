@@ -42,7 +42,13 @@ def test_the_model_is_told_what_went_wrong(api, model, tag, call, told):
 
 @pytest.mark.parametrize(
     ("how", "kind"),
-    [("bug", "KeyError"), ("exit", "SystemExit"), ("cancel", "CancelledError"), ("timeout", "TimeoutError")],
+    [
+        ("bug", "KeyError"),
+        ("exit", "SystemExit"),
+        ("cancel", "CancelledError"),
+        ("timeout", "TimeoutError"),
+        ("group", "ExceptionGroup"),
+    ],
 )
 def test_of_any_other_exception_the_model_learns_only_the_type(api, fleet, model, tag, how, kind):
     model.on(tag, Call("explode", how=how), "Sorry.")
@@ -51,6 +57,13 @@ def test_of_any_other_exception_the_model_learns_only_the_type(api, fleet, model
     assert stream.done["status"] == "completed"
     lines = [json.loads(line) for worker in fleet.workers for line in worker.log.splitlines() if stream.run_id in line]
     assert [line["exception"].splitlines()[-1] for line in lines if line["event"] == "tool failed"] == [kind]
+
+
+def test_a_call_whose_result_is_not_json_is_not_said_to_have_failed(api, model, tag):
+    model.on(tag, Call("explode", how="result"), "Done.")
+    api.ask(tag)
+    (result,) = model.requests[-1].tool_results
+    assert "is_error" not in result and result["content"].startswith("The call ran")
 
 
 def test_a_result_is_hidden_from_the_caller_unless_shown(api, model, tag):

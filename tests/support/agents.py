@@ -71,6 +71,11 @@ async def too_slow(label: str) -> str:
 @tool
 async def explode(how: str) -> str:
     """Fail in some way."""
+    if how == "group":
+        async with asyncio.TaskGroup() as group:
+            group.create_task(explode("bug"))
+    if how == "result":
+        return object()
     failures = {"tool_error": ToolError, "exit": SystemExit, "cancel": asyncio.CancelledError, "timeout": TimeoutError}
     raise failures.get(how, KeyError)(f"DETAIL of {how}")
 

@@ -4,7 +4,7 @@ import datetime
 from typing import Annotated, Literal
 
 import pytest
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field, ValidationError, create_model
 
 from regie import Agent, Context, McpServer, tool
 from regie_worker.definition import Definition
@@ -82,6 +82,10 @@ def served(**fields):
         (lambda: McpServer(command="npx server"), "lists of strings"),
         (lambda: served(tools=[search, search]), "two tools named 'search'"),
         (lambda: served(output=Report), "Scores.by_name is a dict with free keys"),
+        (lambda: served(output=Order), "Order.parts makes Order recursive"),
+        (lambda: served(output=create_model("Place", at=(tuple[float, str], ...))), "Place.at is a tuple"),
+        (lambda: Agent("a", context=lambda: "today"), "context is a function of one argument"),
+        (lambda: tool(name="other")(plain), "'name' is not one of confirm"),
         (lambda: served(model="claude-haiku-4-5", effort="low"), "does not take effort"),
     ],
 )
@@ -109,3 +113,15 @@ IMAGE = {"type": "image", "source": {"type": "base64", "media_type": "image/png"
 )
 def test_what_a_tool_returns_becomes_content_that_the_api_takes(returned, content):
     assert to_content(returned, 1000) == content
+
+
+def test_text_is_cut_in_whichever_block_it_comes():
+    long = "x" * 5000
+    found = {"type": "search_result", "source": "data", "title": "t", "content": [{"type": "text", "text": long}]}
+    document = {"type": "document", "source": {"type": "text", "media_type": "text/plain", "data": long}}
+    fitted = str(to_content([found, document, {"type": "text", "text": long}], 100))
+    assert len(fitted) < 500 and fitted.count("[Cut: ") == 2
+
+
+def test_tools_may_come_from_a_generator():
+    assert list(served(tools=(one for one in [search])).tools) == ["search"]

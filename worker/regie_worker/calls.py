@@ -98,13 +98,22 @@ class Calls:
             try:
                 async with asyncio.timeout(tool.timeout) as limit:
                     value = await invoke(tool.function, **arguments)
-                self._end(call, to_content(value, self._most_characters), "ok")
             except (Exception, SystemExit, asyncio.CancelledError) as error:
-                if (task := asyncio.current_task()) and task.cancelling():
+                task = asyncio.current_task()
+                if isinstance(error, asyncio.CancelledError) and task and task.cancelling() and not limit.expired():
                     raise
                 tracing.fail(span, type(error).__name__)
                 late = f"The call timed out after {tool.timeout:g} s, so its outcome is unknown."
                 self._end(call, late if limit.expired() else self._explain(tool, error), "error")
+            else:
+                self._end(call, self._report(tool, value), "ok")
+
+    def _report(self, tool: Tool[..., Any], value: object) -> str | list[Block]:
+        try:
+            return to_content(value, self._most_characters)
+        except Exception as error:  # Told that the call failed, the model would make it again.
+            log.error("tool failed", tool=tool.name, exc_info=error)
+            return f"The call ran, but its result, of type {type(value).__name__}, cannot be put into JSON."
 
     def _explain(self, tool: Tool[..., Any], error: BaseException) -> str | list[Block]:
         if isinstance(error, ToolError):

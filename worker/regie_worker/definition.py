@@ -7,7 +7,6 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from itertools import pairwise
 from typing import Any, NamedTuple
 
-import anthropic
 import msgspec
 
 from regie import Agent, Tool
@@ -15,6 +14,7 @@ from regie.errors import SetupError
 from regie.history import Answer, Block, Entry
 from regie.store.keys import digest
 from regie.store.records import AgentInfo, ToolInfo
+from regie_worker.output import output_schema
 from regie_worker.prices import Prices
 from regie_worker.prompt import build_messages
 
@@ -36,7 +36,7 @@ class Definition:
     def __init__(self, agent: Agent, model: str, tools: Sequence[Tool[..., Any]], state: Any = None) -> None:
         self.agent, self.model, self.state = agent, model, state
         self.tools = {tool.name: tool for tool in tools}
-        self.features = digest([dict(one) for one in agent.server_tools], sorted(agent.betas))
+        self.features = digest(sorted(one["type"] for one in agent.server_tools), sorted(agent.betas))
         self.headers = {"anthropic-beta": ",".join(agent.betas)} if agent.betas else {}
 
         # The cache matches a prefix of tools, system and messages, so the first two are fixed and in order.
@@ -94,6 +94,8 @@ async def prepare(agent: Agent, default_model: str, prices: Prices, stack: Async
     model = agent.model or default_model
     if not prices.knows(model):
         raise SetupError(f"Agent {agent.name!r}: no price is known for model {model!r}. Set one in REGIE_PRICES.")
+    if agent.max_tokens >= prices.context_window(model):
+        raise SetupError(f"Agent {agent.name!r}: max_tokens leaves no room in the context window of {model}.")
     tools, state = list(agent.tools), None
     try:
         for server in agent.mcp_servers:
@@ -123,24 +125,8 @@ def _thinking(agent: Agent, model: str) -> Block | None:
 def _output_config(agent: Agent) -> Block:
     config: Block = {"effort": agent.effort} if agent.effort else {}
     if agent.output:
-        if field := _open_object(agent.output.model_json_schema(), agent.output.__name__):
-            raise ValueError(f"{field} is a dict with free keys, which the API would leave empty; use a list of models")
-        config["format"] = {"type": "json_schema", "schema": anthropic.transform_schema(agent.output)}
+        config["format"] = {"type": "json_schema", "schema": output_schema(agent.output)}
     return config
-
-
-def _open_object(schema: Any, name: str) -> str | None:
-    """The name of a field in the schema whose keys are not fixed."""
-    if isinstance(schema, list):
-        return next(filter(None, (_open_object(part, name) for part in schema)), None)
-    if not isinstance(schema, dict):
-        return None
-    if schema.get("type") == "object" and "properties" not in schema:
-        return name
-    named = {**schema.get("$defs", {}), **schema.get("properties", {})}
-    parts = [(part, f"{name}.{field}") for field, part in named.items()]
-    parts += [(schema.get(word), name) for word in ("items", "prefixItems", "anyOf", "oneOf", "allOf")]
-    return next(filter(None, (_open_object(*part) for part in parts)), None)
 
 
 def _container(entries: Sequence[Entry]) -> str | None:

@@ -5,11 +5,12 @@ Where a run stands is read from its entries, so a fresh run, a confirmed one and
 
 from typing import Literal
 
+import structlog
 from pydantic import BaseModel, ValidationError
 
 from regie import jsontext
 from regie.events import ConfirmRequired, PendingCall, Result, ToolUse
-from regie.history import Answer, Exchange, Note, Withdrawn, moments
+from regie.history import PAUSED, Answer, Exchange, Note, Withdrawn, moments
 from regie.reasons import Reason
 from regie.states import Status
 from regie.store.leases import CloseTurn, Finish, Pause, Step
@@ -19,7 +20,8 @@ from regie_worker.calls import Calls
 from regie_worker.invoke import invoke
 from regie_worker.turns import Reply, Turns
 
-_PAUSED = ("pause_turn", "compaction")
+log = structlog.get_logger()
+
 _DISCARDED = {"refusal": Reason.REFUSAL, "schema_enforcement_failed": Reason.INVALID_OUTPUT}
 
 
@@ -49,7 +51,7 @@ def _conclude(attempt: Attempt, reply: Reply, *, is_last_turn: bool) -> Finish |
         return _discard(attempt, reply, _DISCARDED[stop_reason])
 
     uses = [block for block in reply.message.content if block["type"] == "tool_use" and stop_reason == "tool_use"]
-    if uses or stop_reason in _PAUSED:
+    if uses or stop_reason in PAUSED:
         if is_last_turn:
             _keep(attempt, reply, "max_turns")
             return failed(Reason.INVALID_OUTPUT, "max_turns") if output else Finish(Status.COMPLETED, "max_turns")
@@ -71,7 +73,8 @@ def _deliver(attempt: Attempt, reply: Reply, output: type[BaseModel]) -> Finish:
     texts = [block["text"] for block in reply.message.content if block["type"] == "text" and block["text"].strip()]
     try:
         result = output.model_validate_json(texts[-1] if texts else "").model_dump(mode="json", by_alias=True)
-    except ValidationError:
+    except ValidationError as invalid:
+        log.warning("invalid output", faults=[(*fault["loc"], fault["type"]) for fault in invalid.errors()[:10]])
         return _discard(attempt, reply, Reason.INVALID_OUTPUT)
     output_json = jsontext.dumps(result)
     _keep(attempt, reply, stop_reason, output_json)

@@ -17,6 +17,7 @@ from regie.history import Block
 log = structlog.get_logger()
 
 _CONNECT_TIMEOUT = 30
+_REFUSED_AT_THE_TOP = ("anyOf", "oneOf", "allOf")
 _CONNECTION_IS_GONE = (mcp_types.CONNECTION_CLOSED, mcp_types.INVALID_REQUEST)
 """The second is how the SDK reports a session that a restarted server no longer knows."""
 
@@ -58,7 +59,7 @@ class McpConnection:
             call,
             re.sub(r"[^a-zA-Z0-9_-]", "_", server.prefix + listed.name),
             listed.description or "",
-            listed.input_schema,
+            {name: part for name, part in listed.input_schema.items() if name not in _REFUSED_AT_THE_TOP},
             lambda given, _: {"arguments": given},  # The server validates them.
             confirm=not safe,
             approver="user" if safe else server.approver,

@@ -9,8 +9,10 @@ from itertools import groupby
 from typing import Literal, TypedDict
 
 from regie.history import (
+    PAUSED,
     SERVER_CALLS,
     THINKING,
+    Answer,
     Block,
     Call,
     Entry,
@@ -25,7 +27,7 @@ from regie.history import (
 
 NOT_RUN = "The call did not run, because the run was stopped first."
 OUTCOME_UNKNOWN = "The call was started and then interrupted, so its outcome is unknown: it may have taken effect."
-WITHHELD = "The call's result could not be sent to you."
+WITHHELD = "The call ended, and need not be made again, but its result could not be sent to you."
 
 
 class ApiMessage(TypedDict):
@@ -50,32 +52,23 @@ def build_messages(entries: Sequence[Entry], definition: str, features: str) -> 
                     _say(messages, "assistant", [_text(moment.text)])
                 case Withdrawn():
                     _withdraw(messages)
+                case Exchange(answer) if answer.features != features:
+                    _exchange(messages, moment, _portable(messages, answer), keep_thinking=False)
                 case Exchange(answer):
-                    blocks = answer.content if answer.features == features else _portable(answer.content)
-                    if stranded:
-                        kept = [block for block in blocks if not _belongs_to(stranded, block)]
-                        blocks, prefix_changed = kept, prefix_changed or len(kept) < len(blocks)
-                    _exchange(
-                        messages,
-                        moment,
-                        blocks,
-                        keep_thinking=answer.definition == definition and not prefix_changed,
-                    )
-    if isinstance(last := happened[-1], Exchange) and last.answer.features != features and not last.calls:
-        # A paused turn cannot go on without the features that it paused in, so it is made again.
-        return messages[:-1] if messages[-1]["role"] == "assistant" else messages
+                    blocks = [block for block in answer.content if not (stranded and _belongs_to(stranded, block))]
+                    prefix_changed |= len(blocks) < len(answer.content)
+                    is_bound = answer.definition == definition and not prefix_changed
+                    _exchange(messages, moment, blocks, keep_thinking=is_bound)
     return messages
 
 
 def _exchange(messages: list[ApiMessage], exchange: Exchange, blocks: list[Block], *, keep_thinking: bool) -> None:
-    """Only a turn that stopped for `tool_use` has calls. In any other, such a block may be cut and never ran."""
-    said = [
-        block
-        for block in blocks
-        if (keep_thinking or block["type"] not in THINKING)
-        and (block["type"] != "tool_use" or block["id"] in exchange.calls)
-        and not _is_blank(block)
-    ]
+    said = []
+    for block in blocks:
+        if block["type"] == "tool_use" and block["id"] not in exchange.calls:
+            keep_thinking = False  # The turn stopped for another reason, so it never ran. What follows is bound to it.
+        elif (keep_thinking or block["type"] not in THINKING) and not _is_blank(block):
+            said.append(block)
     while said and said[-1]["type"] in THINKING:
         said.pop()
     _say(messages, "assistant", said)
@@ -107,11 +100,7 @@ def _say(messages: list[ApiMessage], role: Literal["user", "assistant"], blocks:
 def _withdraw(messages: list[ApiMessage]) -> None:
     if messages and messages[-1]["role"] == "user":
         results = [block for block in messages.pop()["content"] if block["type"] == "tool_result"]
-        _say(
-            messages,
-            "user",
-            [_result_block(block["tool_use_id"], WITHHELD, is_error=True) for block in results],
-        )
+        _say(messages, "user", [block | {"content": WITHHELD} for block in results])
 
 
 def _unanswered_server_calls(happened: list[Moment]) -> set[str]:
@@ -128,10 +117,19 @@ def _belongs_to(stranded: set[str], block: Block) -> bool:
     return True
 
 
-def _portable(blocks: list[Block]) -> list[Block]:
-    """What any request may hold, whatever its server tools and betas."""
-    fields = {"text": ("type", "text"), "tool_use": ("type", "id", "name", "input")}
-    return [{name: block[name] for name in fields[block["type"]]} for block in blocks if block["type"] in fields]
+def _portable(messages: list[ApiMessage], answer: Answer) -> list[Block]:
+    """What any request may hold, whatever its server tools and betas. A summary takes the place of `messages`."""
+    blocks: list[Block] = []
+    for block in answer.content:
+        match block:
+            case {"type": "compaction", "content": str(summary)}:
+                messages[:], blocks = [{"role": "user", "content": [_text(f"The conversation so far:\n{summary}")]}], []
+            case {"type": "text"}:
+                blocks.append(_text(block["text"]))
+            case {"type": "tool_use"}:
+                blocks.append({name: block[name] for name in ("type", "id", "name", "input")})
+    # A paused turn cannot go on without the features that it paused in, so it is made again.
+    return [] if answer.stop_reason in PAUSED else blocks
 
 
 def _run_of(moment: Moment) -> str:

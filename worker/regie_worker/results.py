@@ -42,19 +42,24 @@ def _is_block(item: Any) -> bool:
 
 
 def _fit(blocks: list[Block], characters: int) -> list[Block]:
-    fitted, media_bytes = [], _MEDIA_BYTES
+    """Text is cut to the characters that are left. Any other block goes in whole or not at all."""
+    fitted, room = [], {"text": characters, "media": _MEDIA_BYTES}
     for block in blocks:
-        if block["type"] == "text":
-            if block["text"].strip():
-                fitted.append(block | {"text": _cut(block["text"], characters)})
-                characters -= len(block["text"])
-                if characters < 0:
-                    break
-        elif (size := len(jsontext.dumps(block))) <= media_bytes:
-            fitted.append(block)
-            media_bytes -= size
-        else:
-            fitted.append({"type": "text", "text": f"[Cut: one {block['type']} was too large to include.]"})
+        match block:
+            case {"type": "text", "text": text}:
+                fitted += [block | {"text": _cut(text, room["text"])}] if text.strip() else []
+                room["text"] -= len(text)
+            case {"type": "document", "source": {"type": "text", "data": str(text)} as source}:
+                fitted.append(block | {"source": source | {"data": _cut(text, room["text"])}})
+                room["text"] -= len(text)
+            case _:
+                kind = "media" if "data" in block["source"] and block["type"] != "search_result" else "text"
+                if (size := len(jsontext.dumps(block))) > room[kind]:
+                    size, block = 0, {"type": "text", "text": f"[Cut: one {block['type']} was too large to include.]"}
+                fitted.append(block)
+                room[kind] -= size
+        if room["text"] < 0:
+            break
     return fitted
 
 

@@ -60,11 +60,5 @@ async def cancel_run(run_id: str, visit: CurrentVisit) -> Response:
 @router.post("/v1/runs/{run_id}/confirm", responses=IN_MODE, openapi_extra=RESUMES)
 async def confirm_run(run_id: str, body: ConfirmRequest, visit: CurrentVisit) -> Response:
     """Answer exactly the pending calls, and get the rest of the run. The same answer again joins it."""
-    run, last = await visit.run(run_id), visit.last_event
-    # An id from the pause itself, or from before it, comes with an answer that has yet to be given.
-    is_unanswered = {call.id for call in run.pending} & {decision.id for decision in body.decisions}
-    if last and last.run == run.id and not is_unanswered:
-        return await in_mode(visit, await visit.watch(run.id, last.number), body.mode)
-    return await in_mode(
-        visit, await visit.confirm(run, body.decisions, background=body.mode == "background"), body.mode
-    )
+    joined = await visit.confirm(await visit.run(run_id), body.decisions, mode=body.mode)
+    return await in_mode(visit, joined, body.mode)
