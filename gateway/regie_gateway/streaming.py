@@ -69,7 +69,8 @@ class EventStream(Response):
         with _while_connected(self._hub, viewer, receive):
             await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
             # Writes cost more than all else here, so the opening and the end share theirs with frames.
-            body, frames = dialect.opening(), viewer.take()
+            body = dialect.opening()
+            frames: bytes | None = viewer.take()
             while frames is not None:
                 body += dialect.translate(frames) if frames else b""
                 if viewer.is_over or dialect.finished:
