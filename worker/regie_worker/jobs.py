@@ -16,7 +16,7 @@ from arq.connections import ArqRedis
 from redis.exceptions import OutOfMemoryError, RedisError
 
 from regie.store import Store, leases
-from regie.store.presence import TICK, Presence
+from regie.store.presence import Presence, persist
 from regie.store.records import Run
 from regie_worker.journal import Flusher, Journal
 
@@ -59,9 +59,13 @@ class Jobs(arq.worker.Worker):
         self._leases = (f"{presence.id}/{number}" for number in itertools.count())
         self._slot_freed = asyncio.Event()
         self._claiming = asyncio.Lock()
+        self._queue_is_empty = False
 
     async def stop_claiming(self) -> None:
+        """Returns once no claim is under way, so that `held` has all that this worker was given."""
         self.allow_pick_jobs = False
+        with suppress(RedisError):
+            await leases.stop_waiting(self._store, self._presence.id)
         async with self._claiming:
             pass
 
@@ -71,45 +75,34 @@ class Jobs(arq.worker.Worker):
             self._slot_freed.clear()
             await self._slot_freed.wait()
             return
+        wanted = leases.Claim(
+            worker=self._presence.id,
+            lease=next(self._leases),
+            models=self._models,
+            limit=limit,
+            has_suspect=any(journal.run.suspect for journal in self.held.values()),
+        )
         async with self._claiming:
-            claimed = await self._claim(limit)
+            wait = _LONGEST_IDLE if self._queue_is_empty else 0
+            claimed = await persist(lambda: leases.claim(self._store, wanted, wait=wait))
             for run in claimed:
                 await self._start(run)
-        if len(claimed) < limit:
-            with suppress(RedisError):  # The next claim waits for Redis.
-                await leases.wait_for_work(self._store, self._models, _LONGEST_IDLE)
-
-    async def _claim(self, limit: int) -> list[Run]:
-        lease, has_suspect = next(self._leases), any(journal.run.suspect for journal in self.held.values())
-        while True:
-            try:
-                return await leases.claim(
-                    self._store,
-                    worker=self._presence.id,
-                    lease=lease,
-                    models=self._models,
-                    limit=limit,
-                    has_suspect=has_suspect,
-                )
-            except RedisError:
-                await asyncio.sleep(TICK)
+        self._queue_is_empty = len(claimed) < limit
 
     async def _start(self, run: Run) -> None:
         if stale := self.held.get(run.id):  # It came back before its earlier task here had ended.
             stale.lose()
             await asyncio.wait([self.tasks[run.id]])
         journal = self.held[run.id] = Journal(run, self._flusher)
-        journal.task = self.tasks[run.id] = asyncio.create_task(self._run(run))
+        journal.task = self.tasks[run.id] = asyncio.create_task(persist(lambda: self._run(run)))
         journal.task.add_done_callback(lambda _: self._release(run.id))
 
     async def _run(self, run: Run) -> None:
-        while True:
-            try:
-                return await self.run_job(run.id, run.enqueued or 0)
-            except OutOfMemoryError:  # arq cannot count the try in a full Redis, but an accepted run goes on.
-                return await self._work(self.held[run.id])
-            except RedisError:  # It could not load the job, so nothing has run yet.
-                await asyncio.sleep(TICK)
+        """If Redis fails here, arq could not load the job, so nothing has run yet."""
+        try:
+            await self.run_job(run.id, run.enqueued or 0)
+        except OutOfMemoryError:  # arq cannot count the try in a full Redis, but an accepted run goes on.
+            await self._work(self.held[run.id])
 
     def _release(self, run_id: str) -> None:
         del self.held[run_id], self.tasks[run_id]

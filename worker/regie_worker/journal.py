@@ -5,14 +5,13 @@ import time
 from typing import NoReturn
 
 import structlog
-from redis.exceptions import RedisError
 
 from regie import jsontext
 from regie.events import Event, Text, Thinking
 from regie.history import Entry
 from regie.store import Store, leases
 from regie.store.leases import Events, Record, Step, Write
-from regie.store.presence import TICK
+from regie.store.presence import persist
 from regie.store.records import Run
 
 log = structlog.get_logger()
@@ -175,8 +174,4 @@ class Flusher:
 
     async def _write(self, writes: list[Write]) -> dict[int, str]:
         """While Redis is away the same batch is offered again, and the runs stream on into their journals."""
-        while True:
-            try:
-                return await leases.write(self._store, writes)
-            except RedisError:
-                await asyncio.sleep(TICK)
+        return await persist(lambda: leases.write(self._store, writes))

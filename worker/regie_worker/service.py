@@ -78,8 +78,10 @@ async def _drain(jobs: Jobs, seconds: float) -> None:
     """Each run hands itself over at its next gate. What is still in a call after `seconds` is cut short."""
     log.info("draining", runs=len(jobs.held))
     with suppress(TimeoutError):
-        async with asyncio.timeout(seconds):
+        async with asyncio.timeout(max(seconds, _LAST_WRITES)) as drain:
+            deadline = asyncio.get_running_loop().time() + seconds
             await jobs.stop_claiming()
+            drain.reschedule(deadline)
             if jobs.tasks:
                 await asyncio.wait(list(jobs.tasks.values()))
     with suppress(TimeoutError):

@@ -5,14 +5,14 @@ from contextlib import suppress
 
 import structlog
 from opentelemetry.trace import SpanKind
-from redis.exceptions import RedisError
 
 from regie import tracing
-from regie.history import Entry
+from regie.history import Entry, decode_entry
 from regie.reasons import Reason
 from regie.store import Store, threads
 from regie.store.leases import Finish, Step
-from regie.store.presence import TICK
+from regie.store.presence import persist
+from regie.store.records import Run
 from regie_worker import loop
 from regie_worker.attempt import Attempt, Interrupted, failed
 from regie_worker.calls import Calls
@@ -49,7 +49,7 @@ class Work:
 
     async def _advance(self, journal: Journal) -> Step:
         try:
-            entries = await self._history(journal.run.history)
+            entries = await self._history(journal.run)
             if not entries or entries[-1].run != journal.run.id:
                 return failed(Reason.DATA_LOST)
             attempt = Attempt(journal, self._definitions[journal.run.agent], entries, self._draining)
@@ -62,9 +62,7 @@ class Work:
             log.exception("unexpected error")
             return failed(Reason.INTERNAL)
 
-    async def _history(self, name: str) -> list[Entry]:
-        while True:
-            try:
-                return await threads.history(self._store, name)
-            except RedisError:
-                await asyncio.sleep(TICK)
+    async def _history(self, run: Run) -> list[Entry]:
+        if run.only_entry_json:
+            return [decode_entry(run.only_entry_json)]
+        return await persist(lambda: threads.history(self._store, run.history))

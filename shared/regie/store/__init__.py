@@ -12,7 +12,7 @@ from regie.errors import SetupError
 from regie.settings import Settings
 from regie.store import connection
 from regie.store.keys import Keys
-from regie.store.scripts import Scripts
+from regie.store.scripts import Command, Scripts
 
 T = TypeVar("T")
 log = structlog.get_logger()
@@ -31,24 +31,27 @@ class Store:
     async def __aexit__(self, *_: object) -> None:
         await self.redis.aclose()
 
-    async def script(self, name: str, arg: object, reply: TypeForm[T]) -> T:
-        """Call `lua/<name>.lua`. Every script is safe to repeat, so a dropped connection gets a second try."""
+    async def script(self, name: str, arg: object, reply: TypeForm[T], *, after: Command | None = None) -> T:
+        """Call `lua/<name>.lua`. Every script is safe to repeat, so a dropped connection gets a second try.
+
+        Redis runs it the moment that the blocking command `after` returns, with no round trip in between.
+        """
         try:
-            return await self._scripts.call(self.redis, name, arg, reply)
+            return await self._scripts.call(self.redis, name, arg, reply, after)
         except RedisConnectionError:
-            return await self._scripts.call(self.redis, name, arg, reply)
+            return await self._scripts.call(self.redis, name, arg, reply, after)
 
     async def command(self, *words: object) -> Any:
         return await self.redis.execute_command(*words)
 
-    async def together(self, *commands: tuple[object, ...]) -> list[Any]:
+    async def together(self, *commands: Command) -> list[Any]:
         """Several commands in one transaction."""
         try:
             return await self._pipeline(commands, transaction=True)
         except OutOfMemoryError:  # A full Redis 7.0 refuses even a transaction that only reads.
             return await self._pipeline(commands, transaction=False)
 
-    async def _pipeline(self, commands: Iterable[tuple[object, ...]], *, transaction: bool) -> list[Any]:
+    async def _pipeline(self, commands: Iterable[Command], *, transaction: bool) -> list[Any]:
         async with self.redis.pipeline(transaction) as pipeline:
             for words in commands:
                 pipeline.execute_command(*words)

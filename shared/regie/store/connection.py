@@ -49,7 +49,15 @@ class _Turnstile(asyncio.Semaphore):
             raise RedisTimeoutError(f"no free connection in {_LONGEST_WAIT} s") from None
 
 
-class _Pipeline(Pipeline):
+class _MasterOnly(Redis):
+    async def parse_response(self, connection: Connection, command_name: str | bytes, **options: Any) -> Any:
+        try:
+            return await super().parse_response(connection, command_name, **options)
+        except ReadOnlyError as error:  # After a failover, only a new connection reaches the new master.
+            raise RedisConnectionError(str(error)) from None
+
+
+class _Pipeline(Pipeline, _MasterOnly):
     turnstile: _Turnstile
 
     async def execute(self, raise_on_error: bool = True) -> list[Any]:
@@ -57,7 +65,7 @@ class _Pipeline(Pipeline):
             return await in_time(super().execute(raise_on_error))
 
 
-class _Redis(Redis):
+class _Redis(_MasterOnly):
     @functools.cached_property
     def _turnstile(self) -> _Turnstile:
         return _Turnstile(self.connection_pool.max_connections)
@@ -65,12 +73,6 @@ class _Redis(Redis):
     async def execute_command(self, *args: Any, **options: Any) -> Any:
         async with self._turnstile:
             return await in_time(super().execute_command(*args, **options))  # type: ignore[no-untyped-call]
-
-    async def parse_response(self, connection: Connection, command_name: str | bytes, **options: Any) -> Any:
-        try:
-            return await super().parse_response(connection, command_name, **options)
-        except ReadOnlyError as error:  # After a failover, only a new connection reaches the new master.
-            raise RedisConnectionError(str(error)) from None
 
     def pipeline(self, transaction: bool = True, shard_hint: str | None = None) -> Pipeline:
         pipeline = _Pipeline(self.connection_pool, self.response_callbacks, transaction, shard_hint)

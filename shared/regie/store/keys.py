@@ -63,7 +63,7 @@ class Keys:
         self.rota = key("rota")  # (agent, priority) sorted set: tenants by when they were last served
         self.parked = key("parked")  # (scope) sorted set: runs held back by their user's limit
         self.backlog = key("backlog")  # (agent) sorted set: runs by when they began to wait
-        self.wake = key("wake")  # (agent) list: tokens that idle workers block on
+        self.wake = key("wake")  # (agent or worker) list: tokens that idle workers block on
         self.leases = key("leases")  # sorted set: running runs by when their lease lapses
         self.claimed = key("claimed")  # (lease) string: what that claim took, should its reply be lost
         self.paused = key("paused")  # set: scopes that an operator has paused

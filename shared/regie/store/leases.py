@@ -3,7 +3,7 @@
 A write is a list of steps, which `lua/write.lua` applies in order and together.
 """
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Literal
 
 from msgspec import Struct
@@ -97,15 +97,23 @@ Write = tuple[str, str, int, Sequence[str], Sequence[Step]]
 """Run, lease, the write's number, and the events that follow the steps."""
 
 
-async def claim(
-    store: Store, *, worker: str, lease: str, models: Mapping[str, str], limit: int, has_suspect: bool
-) -> list[Run]:
-    arg = {"worker": worker, "lease": lease, "models": models, "limit": limit, "has_suspect": has_suspect}
-    return await store.script("claim", arg, list[Run])
+class Claim(Struct, kw_only=True):
+    worker: str
+    lease: str
+    models: Mapping[str, str]
+    """The worker's agents, each with its model."""
+    limit: int
+    has_suspect: bool
 
 
-async def wait_for_work(store: Store, agents: Iterable[str], seconds: float) -> None:
-    await store.command("BLPOP", *map(store.keys.wake, agents), seconds)
+async def claim(store: Store, wanted: Claim, *, wait: float = 0) -> list[Run]:
+    """With `wait`, it first blocks for up to that many seconds, until there may be work or `stop_waiting` is called."""
+    wake_up = ("BLPOP", *map(store.keys.wake, [*wanted.models, wanted.worker]), wait)
+    return await store.script("claim", wanted, list[Run], after=wake_up if wait else None)
+
+
+async def stop_waiting(store: Store, worker: str) -> None:
+    await store.together(("LPUSH", store.keys.wake(worker), ""), ("EXPIRE", store.keys.wake(worker), 1))
 
 
 async def renew(store: Store, held: Sequence[tuple[str, str]]) -> list[tuple[str, str]]:

@@ -6,9 +6,9 @@ import secrets
 import socket
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
-from typing import Literal, NoReturn
+from typing import Literal, NoReturn, TypeVar
 
 import structlog
 from redis.exceptions import RedisError
@@ -17,10 +17,20 @@ from regie.store import Store, fleet
 from regie.store.connection import in_time
 from regie.store.records import AgentInfo, Process
 
+T = TypeVar("T")
 log = structlog.get_logger()
 
 TICK = 0.25
 """Seconds between sweeps, and between attempts to reach a Redis that is away."""
+
+
+async def persist(operation: Callable[[], Awaitable[T]]) -> T:
+    """Try an operation that is safe to repeat until Redis takes it."""
+    while True:
+        try:
+            return await operation()
+        except RedisError:
+            await asyncio.sleep(TICK)
 
 
 class Presence:

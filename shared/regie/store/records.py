@@ -118,6 +118,8 @@ class Run(Tokens, frozen=True, kw_only=True):
     error: str | None = None
     estimated: bool = False
     text: str = ""
+    only_entry_json: str | None = None
+    """A claim brings along a history that is one short question, which spares the worker a read."""
     brief_json: str = "{}"
     metadata_json: str = "{}"
     output_json: str = "null"

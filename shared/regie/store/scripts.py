@@ -23,25 +23,14 @@ from regie.store.keys import Keys, Pattern, Scope
 from regie.store.records import BUCKETS, NANO, USAGE_DAYS, Limits
 
 T = TypeVar("T")
+Command = tuple[object, ...]
 
 FORMAT = 1
 """The version of what is stored. Raise it, with a migration, when older data can no longer be read as it is."""
 
 _LUA = resources.files("regie.store") / "lua"
-_LIBRARY = (
-    "base",
-    "record",
-    "log",
-    "meter",
-    "limits",
-    "ledger",
-    "queue",
-    "turn",
-    "threads",
-    "moves",
-    "viewers",
-    "serve",
-)
+_LIBRARY = "base record log meter limits ledger queue turn threads moves viewers serve"
+"""Each module may use those before it."""
 _DURATIONS = (
     *("lease_seconds", "queue_timeout", "background_queue_timeout", "run_timeout", "confirm_timeout"),
     *("log_retention", "run_retention", "thread_retention"),
@@ -72,15 +61,15 @@ class Scripts:
             "SCOPE": _stems(vars(Scope)),
         }
         self._prelude = "".join(f"local {name} = {_literal(value)}\n" for name, value in constants.items())
-        self._prelude += "".join(_source("lib", module) for module in _LIBRARY)
+        self._prelude += "".join(_source("lib", module) for module in _LIBRARY.split())
         self._assembled: dict[str, tuple[str, str]] = {}
 
-    async def call(self, redis: Redis, name: str, arg: object, reply: TypeForm[T]) -> T:
+    async def call(self, redis: Redis, name: str, arg: object, reply: TypeForm[T], after: Command | None) -> T:
         sha, source = self._assembled.get(name) or self._assemble(name)
         packed = _encode(arg)
         try:
             try:
-                answer = await redis.execute_command("EVALSHA", sha, 0, packed)
+                answer = await _send(redis, ("EVALSHA", sha, 0, packed), after)
             except NoScriptError:
                 answer = await redis.execute_command("EVAL", source, 0, packed)
         except ResponseError as error:
@@ -96,6 +85,18 @@ class Scripts:
         source = f"#!lua{flags}\n{self._prelude}return serve(function(arg)\n{_source(name)}\nend)"
         self._assembled[name] = hashlib.sha1(source.encode()).hexdigest(), source
         return self._assembled[name]
+
+
+async def _send(redis: Redis, command: Command, after: Command | None) -> Any:
+    if after is None:
+        return await redis.execute_command(*command)
+    pipeline = redis.pipeline(transaction=False)
+    pipeline.execute_command(*after)
+    pipeline.execute_command(*command)
+    *_, answer = await pipeline.execute(raise_on_error=False)
+    if isinstance(answer, Exception):
+        raise answer
+    return answer
 
 
 @functools.cache

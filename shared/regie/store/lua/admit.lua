@@ -107,6 +107,7 @@ elseif call('PERSIST', input) == 0 then
 end
 
 run.status, run.created_us, run.seq, run.writes = 'queued', NOW_US, 0, 0
+run.short_question = arg.question_json and true
 update(run, run)
 found[run.id] = run
 for _, scope in ipairs(scopes_of(run)) do

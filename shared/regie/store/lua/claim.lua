@@ -1,6 +1,6 @@
 -- Gives a worker up to `limit` runs under a fresh lease: by priority, then to the tenant that has gone longest
 -- without a start, then oldest first.
--- arg: worker, lease, limit, models (by agent), has_suspect. Returns the runs' records.
+-- arg: store.leases.Claim. Returns the runs' records.
 
 local claimed, receipt = {}, key(KEY.claimed, arg.lease)
 
@@ -56,6 +56,8 @@ for _, priority in ipairs(PRIORITIES) do
       call('HSET', KEY.served, run.tenant, served)
       call('ZADD', key(KEY.rota, run.agent, priority), 'XX', served, run.tenant)
       start(run, arg.worker, arg.lease)
+      local history = key(KEY.history, run.history)
+      if run.short_question and call('LLEN', history) == 1 then run.only_entry_json = call('LINDEX', history, 0) end
       arg.has_suspect = arg.has_suspect or run.suspect
       claimed[#claimed + 1], ids[#ids + 1] = run, run.id
     end

@@ -68,6 +68,7 @@ local function finish(run, ending)
     ended = NOW, stop_reason = ending.stop_reason, error = ending.error, output_json = ending.output_json,
     deadline = NOW + CONFIG.run_retention,
     cancel_at = false, hold_until = false, wait_until = false, brief_json = false, rewind_to = false,
+    short_question = false, answering = false, enqueued = false, ran = false, grace = false,
   })
   if ending.error then
     emit(run, 'error', {reason = ending.error, message = REASONS[ending.error] .. (ending.detail or '')})
