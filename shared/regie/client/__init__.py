@@ -1,0 +1,64 @@
+"""An async client that follows a run across broken connections and gateways, and never starts it twice."""
+
+from regie.client.client import Client, Input, RunOptions
+from regie.client.decisions import Decision, approve, deny, supply
+from regie.client.errors import ClientError, ProblemError, UnreachableError
+from regie.client.run import Run
+from regie.events import (
+    Citation,
+    ConfirmRequired,
+    Done,
+    Error,
+    Event,
+    PendingCall,
+    Progress,
+    Queued,
+    Reset,
+    Result,
+    RunStarted,
+    Text,
+    Thinking,
+    ToolResult,
+    ToolUse,
+    Turn,
+    Usage,
+)
+from regie.states import Status
+from regie.views import MessageView, Page, RunView, ThreadSummary, ThreadView
+
+__all__ = [
+    "Citation",
+    "Client",
+    "ClientError",
+    "ConfirmRequired",
+    "Decision",
+    "Done",
+    "Error",
+    "Event",
+    "Input",
+    "MessageView",
+    "Page",
+    "PendingCall",
+    "ProblemError",
+    "Progress",
+    "Queued",
+    "Reset",
+    "Result",
+    "Run",
+    "RunOptions",
+    "RunStarted",
+    "RunView",
+    "Status",
+    "Text",
+    "Thinking",
+    "ThreadSummary",
+    "ThreadView",
+    "ToolResult",
+    "ToolUse",
+    "Turn",
+    "UnreachableError",
+    "Usage",
+    "approve",
+    "deny",
+    "supply",
+]

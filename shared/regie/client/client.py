@@ -1,0 +1,107 @@
+"""The API's routes, as methods."""
+
+import secrets
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, Self, TypedDict, Unpack
+
+import httpx2
+
+from regie.client.decisions import Decision
+from regie.client.run import Run
+from regie.client.transport import Transport, header, run_path, thread_path, view
+from regie.views import Page, RunView, ThreadSummary, ThreadView
+
+Input = str | Sequence[Mapping[str, Any]]
+
+
+class RunOptions(TypedDict, total=False):
+    agent: str | None
+    thread_id: str | None
+    if_busy: Literal["enqueue", "reject", "interrupt"]
+    rewind_to: str | None
+    disconnect_grace: float | None
+    system: str | None
+    metadata: Mapping[str, Any] | None
+    idempotency_key: str | None
+
+
+class Client:
+    """`key` is an API key or a user token; with an API key, `user` is the one to act for.
+
+    A request is repeated for `patience` seconds while no gateway answers. A connection that carries nothing for
+    `silence` seconds, not even a heartbeat, is taken for dead. Other options go to `httpx2.AsyncClient`.
+    """
+
+    def __init__(
+        self, url: str, key: str, *, user: str | None = None, patience: float = 30, silence: float = 40, **http: Any
+    ) -> None:
+        self._transport = Transport(url, key, user=user, patience=patience, silence=silence, http=http)
+        self.url = self._transport.url
+
+    @property
+    def patience(self) -> float:
+        return self._transport.patience
+
+    @patience.setter
+    def patience(self, seconds: float) -> None:
+        self._transport.patience = seconds
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()
+
+    async def aclose(self) -> None:
+        await self._transport.aclose()
+
+    async def start(self, input: Input, **options: Unpack[RunOptions]) -> Run:
+        """Start a run. Iterate over it for its events, or await its `finish()`."""
+        response = await self._admit(input, "stream", options)
+        return Run(self._transport, response.headers["location"].rpartition("/")[2], response)
+
+    async def submit(self, input: Input, **options: Unpack[RunOptions]) -> RunView:
+        """Start a run that goes on unwatched."""
+        return view(await self._admit(input, "background", options), RunView)
+
+    def follow(self, run_id: str) -> Run:
+        """Any run, from its first event."""
+        return Run(self._transport, run_id)
+
+    async def confirm(self, run_id: str, *decisions: Decision) -> Run:
+        """Answer all the pending calls of any run. What is returned has the events from there on."""
+        return await self.follow(run_id).confirm(*decisions)
+
+    async def cancel(self, run_id: str) -> RunView:
+        return await self.follow(run_id).cancel()
+
+    async def get_run(self, run_id: str) -> RunView:
+        return view(await self._transport.send("GET", run_path(run_id)), RunView)
+
+    async def get_thread(self, thread_id: str) -> ThreadView:
+        return view(await self._transport.send("GET", thread_path(thread_id)), ThreadView)
+
+    async def list_threads(self, *, limit: int = 20, cursor: str | None = None) -> Page[ThreadSummary]:
+        query = httpx2.QueryParams({"limit": limit, **({"cursor": cursor} if cursor else {})})
+        return view(await self._transport.send("GET", f"/v1/threads?{query}"), Page[ThreadSummary])
+
+    async def delete_thread(self, thread_id: str) -> None:
+        await self._transport.send("DELETE", thread_path(thread_id))
+
+    async def create_token(
+        self,
+        user: str,
+        *,
+        claims: Mapping[str, Any] | None = None,
+        agents: Sequence[str] | None = None,
+        ttl: float = 3600,
+    ) -> str:
+        """A user token, for that user's browser."""
+        body = {"user": user, "claims": claims or {}, "agents": agents, "ttl": ttl}
+        return view(await self._transport.send("POST", "/v1/tokens", body), dict[str, str])["token"]
+
+    async def _admit(self, input: Input, mode: str, options: RunOptions) -> httpx2.Response:
+        body = {"input": input, "mode": mode, **options}
+        key = header("idempotency_key", options.get("idempotency_key") or secrets.token_hex(16))
+        body.pop("idempotency_key", None)
+        return await self._transport.send("POST", "/v1/runs", body, {b"idempotency-key": key}, stream=mode == "stream")
