@@ -2,8 +2,9 @@
 
 import time
 
-from regie.store import Store, fleet
+from regie.store import Store, fleet, lookup
 from regie.store.records import AgentInfo
+from regie.views import AgentView
 from regie_gateway.auth import Caller
 from regie_gateway.problems import Problem
 
@@ -17,10 +18,9 @@ class Catalogue:
         self._served: set[str] = set()
         self._until = 0.0
 
-    async def listing(self, caller: Caller) -> list[tuple[AgentInfo, bool]]:
-        """The caller's agents, and whether a worker serves each."""
+    async def listing(self, caller: Caller) -> list[AgentView]:
         await self._refresh()
-        return [(agent, agent.name in self._served) for agent in self._agents.values() if caller.may_use(agent.name)]
+        return [AgentView.of(agent, served=agent.name in self._served) for agent in self._allowed(caller)]
 
     async def choose(self, name: str | None, caller: Caller) -> AgentInfo:
         name = name or self._store.settings.default_agent
@@ -38,16 +38,19 @@ class Catalogue:
         """An agent that was renamed stays listed for a while, but does not make the choice ambiguous."""
         if not self._agents:
             raise Problem("no_agents")
-        allowed = [agent for agent in self._agents.values() if caller.may_use(agent.name)]
+        allowed = self._allowed(caller)
         candidates = [agent for agent in allowed if agent.name in self._served] or allowed
         if len(candidates) != 1:
             names = ", ".join(agent.name for agent in candidates) or "none"
             raise Problem("invalid_request", f"Name an agent, or set REGIE_DEFAULT_AGENT. Available: {names}.")
         return candidates[0]
 
+    def _allowed(self, caller: Caller) -> list[AgentInfo]:
+        return [agent for agent in self._agents.values() if caller.may_use(agent.name)]
+
     async def _refresh(self) -> None:
         if self._agents:  # Requests that come meanwhile use what there is.
             self._until = time.monotonic() + _REMEMBERED_FOR
-        agents, processes = await fleet.agents(self._store), await fleet.processes(self._store)
-        self._agents = {agent.name.lower(): agent for agent in agents}
+        agents, processes = await lookup.agents(self._store), await fleet.processes(self._store)
+        self._agents = agents
         self._served = {name for process in processes for name in process.agents}

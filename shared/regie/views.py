@@ -10,7 +10,7 @@ from regie.events import Error, PendingCall, Usage
 from regie.history import Block
 from regie.reasons import Reason
 from regie.states import Status
-from regie.store.records import Run, Thread
+from regie.store.records import AgentInfo, Run, Thread, ToolInfo
 
 T = TypeVar("T")
 
@@ -113,6 +113,32 @@ class ThreadSummary(Struct):
 class ThreadView(ThreadSummary):
     messages: list[MessageView]
     active_run: RunView | None
+
+
+class AgentView(Struct):
+    """`served`: a worker for it is alive. `scripted`: the scripted model stands in for Claude."""
+
+    name: str
+    description: str
+    model: str
+    tools: list[ToolInfo]
+    output_schema: dict[str, Any] | None
+    allow_system: bool
+    scripted: bool
+    served: bool
+
+    @classmethod
+    def of(cls, agent: AgentInfo, *, served: bool) -> Self:
+        return cls(
+            name=agent.name,
+            description=agent.description,
+            model=agent.model,
+            tools=agent.tools,
+            output_schema=agent.output_schema,
+            allow_system=agent.allow_system,
+            scripted=agent.scripted,
+            served=served,
+        )
 
 
 class ProblemView(Struct, omit_defaults=True):

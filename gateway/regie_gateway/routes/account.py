@@ -2,7 +2,7 @@
 
 import time
 from datetime import date, datetime
-from typing import Annotated, Any
+from typing import Annotated
 
 import msgspec
 from fastapi import Query, Response
@@ -10,9 +10,9 @@ from msgspec import Struct
 
 from regie.events import Usage
 from regie.store import credentials, tenants, threads
-from regie.store.records import USAGE_DAYS, Owner, Tokens, ToolInfo, usage_of
+from regie.store.records import USAGE_DAYS, Owner, Tokens, usage_of
 from regie.store.tenants import Standing
-from regie.views import Page, moment
+from regie.views import AgentView, Page, moment
 from regie_gateway import guard
 from regie_gateway.openapi import answers
 from regie_gateway.problems import Problem
@@ -22,19 +22,6 @@ from regie_gateway.visit import CurrentVisit, Visit
 
 router = guard.router("account")
 backends = guard.router("account", guard.Access.BACKENDS)
-
-
-class AgentView(Struct):
-    """`served`: a worker for it is alive. `scripted`: the scripted model stands in for Claude."""
-
-    name: str
-    description: str
-    model: str
-    tools: list[ToolInfo]
-    output_schema: dict[str, Any] | None
-    allow_system: bool
-    scripted: bool
-    served: bool
 
 
 class UsageRowView(Struct):
@@ -63,9 +50,7 @@ class TokenView(Struct):
 
 @router.get("/v1/agents", responses=answers(Page[AgentView]))
 async def list_agents(visit: CurrentVisit) -> Response:
-    listing = await visit.gateway.catalogue.listing(visit.caller)
-    views = [msgspec.convert(msgspec.to_builtins(agent) | {"served": served}, AgentView) for agent, served in listing]
-    return reply(Page(views))
+    return reply(Page(await visit.gateway.catalogue.listing(visit.caller)))
 
 
 @router.get("/v1/usage", responses=answers(UsageView))

@@ -5,7 +5,6 @@ from typing import Annotated
 from fastapi import Query, Response
 
 from regie.store import runs
-from regie.store.records import Owner
 from regie.views import Page, RunView
 from regie_gateway import guard
 from regie_gateway.openapi import IN_MODE, RESUMES, STARTS, STREAM, answers
@@ -29,8 +28,7 @@ async def start_run(body: RunRequest, visit: CurrentVisit) -> Response:
 @router.get("/v1/runs", responses=answers(Page[RunView]))
 async def list_runs(wanted: Annotated[RunFilter, Query()], visit: CurrentVisit) -> Response:
     """The runs within the caller's reach, newest first."""
-    owner = visit.caller.owner
-    page = await wanted.page(visit.store, [owner.scope, Owner(owner.tenant, wanted.user or owner.user).scope])
+    page = await wanted.page(visit.store, visit.caller.owner)
     page.data = [run for run in page.data if visit.caller.may_use(run.agent)]
     return reply(page)
 

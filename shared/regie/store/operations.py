@@ -2,17 +2,17 @@
 
 import re
 from collections.abc import AsyncIterator, Sequence
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Annotated, Literal, Self
 
 from msgspec import Struct
 from msgspec.structs import replace
-from pydantic import BaseModel, Field, StringConstraints, model_validator
+from pydantic import Field, StringConstraints, model_validator
 
 from regie.errors import SetupError
-from regie.settings import TENANT_NAME, AnyCase
-from regie.states import TRANSITIONS, Status
-from regie.store import Store, fleet, runs
+from regie.settings import TENANT_NAME
+from regie.states import TRANSITIONS
+from regie.store import Store, lookup, runs
 from regie.store.keys import Scope
 from regie.store.records import Owner, Run
 from regie.views import Page, RunView, moment
@@ -29,15 +29,12 @@ class NotFoundError(SetupError):
         self.kind = kind
 
 
-class Selection(BaseModel):
+class Selection(lookup.Criteria):
     """The runs that meet all the conditions given."""
 
     tenant: _Name | None = None
     agent: _Name | None = None
     user: _Name | None = Field(default=None, description="Needs `tenant`.")
-    status: Annotated[Status, AnyCase] | None = None
-    since: datetime | None = Field(default=None, description="Created at or after this; UTC unless it says otherwise.")
-    until: datetime | None = Field(default=None, description="Created before this.")
 
     @model_validator(mode="after")
     def _a_user_has_a_tenant(self) -> Self:
@@ -68,8 +65,7 @@ class RunReport(Struct):
 
 
 async def find(store: Store, selection: Selection, limit: int, before_us: int | None = None) -> Page[RunView]:
-    page = await runs.find(store, await _query(store, selection, limit, before_us))
-    return Page([RunView.of(run) for run in page.runs], str(page.cursor) if page.cursor else None)
+    return await lookup.page(store, await _query(store, selection, limit, before_us))
 
 
 async def report(store: Store, run_id: str) -> RunReport:
@@ -113,14 +109,7 @@ async def _unended(store: Store, query: runs.Query) -> AsyncIterator[list[str]]:
 async def _query(store: Store, selection: Selection, limit: int, before_us: int | None) -> runs.Query:
     scopes = [Owner(await _tenant(store, selection.tenant), selection.user).scope] if selection.tenant else []
     scopes += [Scope.agent(await _agent(store, selection.agent))] if selection.agent else []
-    ends = [end for end in (before_us, _microseconds(selection.until)) if end is not None]
-    return runs.Query(
-        scopes=scopes or [Scope.fleet()],
-        status=selection.status,
-        since_us=_microseconds(selection.since),
-        before_us=min(ends, default=None),
-        limit=limit,
-    )
+    return selection.query(scopes or [Scope.fleet()], limit, before_us)
 
 
 async def _run(store: Store, run_id: str) -> Run:
@@ -140,11 +129,6 @@ async def _tenant(store: Store, given: str) -> str:
 
 
 async def _agent(store: Store, given: str) -> str:
-    for agent in await fleet.agents(store):
-        if agent.name.lower() == given.strip().lower():
-            return agent.name
-    raise NotFoundError("agent", given)
-
-
-def _microseconds(when: datetime | None) -> int | None:
-    return round(when.replace(tzinfo=when.tzinfo or UTC).timestamp() * 1e6) if when else None
+    if not (agent := (await lookup.agents(store)).get(given.strip().lower())):
+        raise NotFoundError("agent", given)
+    return agent.name
