@@ -7,7 +7,7 @@ from typing import Self
 from fastapi import Response
 
 from regie.history import Entry, Question
-from regie.store import lines, runs, threads
+from regie.store import runs, threads
 from regie.store.keys import digest
 from regie.store.records import Run
 from regie_gateway.problems import Problem
@@ -33,14 +33,14 @@ class Chat:
         return cls(visit, chosen.name, id)
 
     async def line(self) -> list[str]:
-        return await lines.run_ids(self.visit.store, self.visit.caller.owner, self.id)
+        return await threads.line(self.visit.store, self.visit.caller.owner, self.id)
 
     async def history(self) -> list[Entry]:
         return await threads.history(self.visit.store, self.visit.caller.owner.name(self.id))
 
     async def outlook(self, line: list[str]) -> list[Entry]:
         """The history as it will be once the runs in line have started."""
-        unasked = await lines.unasked(self.visit.store, line)
+        unasked = await threads.unasked(self.visit.store, line)
         entries = await self.history()  # Read second, so that a run that starts meanwhile is in one or the other.
         for question in unasked:
             if isinstance(question, Question) and question not in entries:

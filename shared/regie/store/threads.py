@@ -1,4 +1,4 @@
-"""Threads and their histories."""
+"""Threads: their records, their histories, and the runs in line for them."""
 
 import msgspec
 
@@ -17,9 +17,15 @@ async def get(store: Store, owner: Owner, thread_id: str) -> Thread | None:
     return _thread(fields) if fields else None
 
 
-async def active_run(store: Store, owner: Owner, thread_id: str) -> str | None:
-    run_id = await store.command("LINDEX", store.keys.line(owner.name(thread_id)), 0)
-    return run_id.decode() if run_id else None
+async def line(store: Store, owner: Owner, thread_id: str) -> list[str]:
+    """The thread's runs that have not ended, oldest first."""
+    return [run_id.decode() for run_id in await store.command("LRANGE", store.keys.line(owner.name(thread_id)), 0, -1)]
+
+
+async def unasked(store: Store, run_ids: list[str]) -> list[Entry]:
+    """The questions of those runs that have yet to start, and so are not in the history."""
+    inputs = await store.together(*(("LINDEX", store.keys.input(run_id), 0) for run_id in run_ids)) if run_ids else ()
+    return [decode_entry(entry) for entry in inputs if entry]
 
 
 async def conversation(store: Store, owner: Owner, thread_id: str) -> tuple[list[Entry], str | None]:
