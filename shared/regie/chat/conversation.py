@@ -10,9 +10,9 @@ from typing import Any
 
 from regie.chat.keyboard import read_answer, read_line, unechoed
 from regie.chat.screen import Screen
-from regie.cli.shell import printable
 from regie.client import Client, ClientError, Decision, PendingCall, ProblemError, Run, approve, deny, supply
 from regie.errors import SetupError
+from regie.terminal import printable
 
 _RECALLED = 6
 _FIRST_CONTACT = 1

@@ -13,7 +13,7 @@ from rich.spinner import Spinner
 from rich.text import Text
 
 from regie import events
-from regie.cli.shell import printable
+from regie.terminal import printable
 from regie.views import MessageView
 
 _PARSER = MarkdownIt("commonmark", {"html": False}).enable(["strikethrough", "table"])

@@ -1,15 +1,13 @@
 """`regie pause` and `regie resume`."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
 import typer
 
-from regie.cli.shell import with_store
+from regie.cli.shell import Name, with_store
 
 if TYPE_CHECKING:
     from regie.store.operations import Kind
-
-Name = Annotated[str | None, typer.Option(metavar="NAME")]
 
 
 def pause(tenant: Name = None, agent: Name = None) -> None:

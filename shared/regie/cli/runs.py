@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from regie.cli.shell import print_table, printable, with_store
-from regie.cli.status import Json, print_json
+from regie.cli.shell import Json, Name, print_json, print_table, with_store
+from regie.terminal import printable
 
 if TYPE_CHECKING:
     from regie.store import Store
@@ -31,7 +31,6 @@ def _time(given: str) -> datetime:
         ) from None
 
 
-Name = Annotated[str | None, typer.Option(metavar="NAME")]
 Time = Annotated[datetime | None, typer.Option(parser=_time, metavar="WHEN", help="An age (15m), or a time in UTC.")]
 
 

@@ -7,15 +7,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from regie.cli.shell import print_table, with_store
+from regie.cli.shell import Json, print_json, print_table, with_store
 
 if TYPE_CHECKING:
     from regie.store import Store
     from regie.store.counters import Minute
     from regie.store.overview import Overview
     from regie.store.roster import Roster
-
-Json = Annotated[bool, typer.Option("--json", help="Print JSON, on one line.")]
 
 _TENANTS, _MINUTES = 10, 15
 _CLEAR_SCREEN = "\x1b[H\x1b[2J"
@@ -36,15 +34,6 @@ def status(
 
     with suppress(KeyboardInterrupt):
         with_store(show)
-
-
-def print_json(value: object) -> None:
-    """In ASCII, so that it holds no control character that a terminal would obey."""
-    import json
-
-    import msgspec
-
-    print(json.dumps(msgspec.to_builtins(value)), flush=True)
 
 
 async def _show(store: "Store", *, json: bool, clear: bool) -> None:
@@ -68,16 +57,7 @@ def _print_queues(now: "Overview") -> None:
     print_table(
         ("agent", "queued", "oldest", "running", "awaiting approval", "workers", "free slots", "state"),
         (
-            (
-                q.agent,
-                q.depth,
-                f"{q.oldest_wait_seconds:.1f} s",
-                q.running,
-                q.waiting,
-                q.workers,
-                q.free_slots,
-                q.state,
-            )
+            (q.agent, q.depth, f"{q.oldest_wait_seconds:.1f} s", q.running, q.waiting, q.workers, q.free_slots, q.state)
             for q in now.queues
         ),
     )
