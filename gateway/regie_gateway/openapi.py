@@ -101,11 +101,7 @@ def describe(app: FastAPI) -> dict[str, Any]:
         "schemas": schemas | _components | {"Event": _EVENT},
         "responses": {"Problem": problem},
         "securitySchemes": {
-            "bearer": {
-                "type": "http",
-                "scheme": "bearer",
-                "description": "An API key, a user token or a JWT.",
-            },
+            "bearer": {"type": "http", "scheme": "bearer", "description": "An API key, a user token or a JWT."},
             "cookie": {"type": "apiKey", "in": "cookie", "name": COOKIE, "description": "A user token."},
         },
     }

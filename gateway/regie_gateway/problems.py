@@ -47,12 +47,7 @@ PROBLEMS = {
 
 class Problem(Exception):
     def __init__(
-        self,
-        code: str,
-        detail: str | None = None,
-        *,
-        limit: str | None = None,
-        retry_after: int | None = None,
+        self, code: str, detail: str | None = None, *, limit: str | None = None, retry_after: int | None = None
     ):
         status, usual = PROBLEMS[code]
         retry_after = retry_after or (1 if status in (429, 503) else None)

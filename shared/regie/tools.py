@@ -145,10 +145,7 @@ def _arguments(name: str, parameters: list[inspect.Parameter]) -> tuple[type[Bas
     whole = only if inspect.isclass(only) and issubclass(only, BaseModel) else None
     # Aliases let a parameter be called `json` or `model_id`, which a pydantic field cannot.
     fields: dict[str, Any] = {
-        f"arg_{p.name}": (
-            Annotated[p.annotation, Field(alias=p.name)],
-            ... if p.default is p.empty else p.default,
-        )
+        f"arg_{p.name}": (Annotated[p.annotation, Field(alias=p.name)], ... if p.default is p.empty else p.default)
         for p in inputs
     }
     model = whole or create_model(name, __config__=ConfigDict(extra="forbid"), **fields)

@@ -22,7 +22,7 @@ _REWORDED = re.compile(rb"^((?:id: .*\n)?)event: (tool_use|done)\ndata: (.*)", r
 _OUT_OF_TURNS = Error("max_turns", "The agent used all its turns before it had an answer.").encode().encode()
 
 
-class Chat(Dialect):
+class ChatDialect(Dialect):
     def translate(self, frames: bytes) -> bytes:
         frames = frames.replace(b"\nevent: text\n", b"\nevent: token\n")
         return _REWORDED.sub(_reword, frames) if b"event: tool_use" in frames or b"event: done" in frames else frames
@@ -45,11 +45,8 @@ async def chat(body: ChatRequest, visit: CurrentVisit) -> Response:
     `text` is named `token`, `tool_use` is `tool_call` with `{tool}`, `max_turns` is also an `error`, and `done`
     carries `[DONE]`.
     """
-    return stream(
-        visit,
-        await visit.start(RunRequest(input=body.prompt, system=body.system, disconnect_grace=0)),
-        Chat(),
-    )
+    wanted = RunRequest(input=body.prompt, system=body.system, disconnect_grace=0)
+    return stream(visit, await visit.start(wanted), ChatDialect())
 
 
 @event_source.get("/agent/stream", responses=STREAM, response_class=Response, openapi_extra=STARTS)
