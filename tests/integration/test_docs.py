@@ -8,7 +8,8 @@ import pytest
 from regie import Agent
 from regie.demo import demo
 from regie.testing import Call, Harness
-from tests.support.docs import ROOT, snippets
+from tests.support.docs import snippets
+from tests.support.project import ROOT
 
 
 def program(page):

@@ -1,11 +1,10 @@
-from pathlib import Path
-
 import pytest
 
 from tests.support.dev import Dev
+from tests.support.project import ROOT
 from tests.support.terminal import piped
 
-EXAMPLES = Path(__file__).parents[2] / "examples"
+EXAMPLES = ROOT / "examples"
 
 
 @pytest.mark.parametrize(

@@ -10,9 +10,9 @@ from pathlib import Path
 import pytest
 
 from tests.support.dev import Dev
+from tests.support.project import ROOT
 from tests.support.waiting import eventually
 
-ROOT = Path(__file__).parents[2]
 USERS_FILES = {
     "shared.py": "GREETING = 'Bonjour'",
     "worker/__init__.py": "NAME = 'my own worker'",

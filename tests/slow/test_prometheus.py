@@ -11,8 +11,9 @@ import pytest
 from regie import children
 from regie.testing import Call, Refuse
 from tests.support.api import Api
-from tests.support.compose import ROOT, swap
+from tests.support.compose import swap
 from tests.support.fleet import AGENTS, free_port
+from tests.support.project import ROOT
 from tests.support.waiting import eventually
 
 DEPLOY = ROOT / "deploy"

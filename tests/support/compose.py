@@ -20,9 +20,8 @@ from socket import inet_aton
 
 from regie import children, local_redis
 from tests.support.fleet import clean_environment, free_port
+from tests.support.project import ROOT
 from tests.support.waiting import eventually
-
-ROOT = Path(__file__).parents[2]
 
 
 def instructions():

@@ -1,10 +1,9 @@
 """Writes docs/settings.md from regie/settings.py: `python -m tests.support.settings_page`."""
 
-from pathlib import Path
-
 from regie.settings import Settings
+from tests.support.project import ROOT
 
-PAGE = Path(__file__).parents[2] / "docs" / "settings.md"
+PAGE = ROOT / "docs" / "settings.md"
 MARK = "<!-- Generated from shared/regie/settings.py by `python -m tests.support.settings_page`. -->\n"
 
 

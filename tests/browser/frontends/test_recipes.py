@@ -5,15 +5,15 @@ import os
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect
 
 from regie.testing import Call, Gate, Say
 from tests.support.fleet import Fleet
+from tests.support.project import ROOT
 
-PAGE = (Path(__file__).parents[3] / "docs/clients.md").read_text()
+PAGE = (ROOT / "docs/clients.md").read_text()
 RENDER = """
 import { createRoot } from "react-dom/client";
 createRoot(document.querySelector("main")).render(<Chat gateway={gateway} token={token} id="chat" />);
