@@ -68,17 +68,9 @@ class GuardedRoute(APIRoute):
                 except Exception as error:
                     response = explain(error)
                 span.set_attribute("http.response.status_code", response.status_code)
-            response.raw_headers += [
-                (b"x-request-id", request_id.encode()),
-                (b"x-content-type-options", b"nosniff"),
-            ]
+            response.raw_headers += [(b"x-request-id", request_id.encode()), (b"x-content-type-options", b"nosniff")]
             write = log.debug if request.method == "GET" and response.status_code < 400 else log.info
-            write(
-                "request",
-                route=name,
-                status=response.status_code,
-                ms=round((time.monotonic() - began) * 1000, 1),
-            )
+            write("request", route=name, status=response.status_code, ms=round((time.monotonic() - began) * 1000, 1))
             return response
 
         return guarded

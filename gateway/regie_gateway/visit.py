@@ -85,8 +85,9 @@ class Visit:
     async def watch(self, run_id: str, after: int | None) -> Joined:
         """Follow a run from after that event, or from now."""
         run = await self.run(run_id)
-        with self.gateway.hub.seating(run.id, run.seq if after is None else after) as viewer:
-            status = await viewers.watch(self.store, run.id, viewer.seat, run.seq if after is None else after)
+        after = run.seq if after is None else after
+        with self.gateway.hub.seating(run.id, after) as viewer:
+            status = await viewers.watch(self.store, run.id, viewer.seat, after)
         if status is None:
             self.gateway.hub.release(viewer)
             return Joined(run.id, None)
@@ -123,12 +124,7 @@ class Visit:
         return Joined(run.id, viewer)
 
     def _admission(self, wanted: RunRequest, agent: AgentInfo) -> Admission:
-        caller, owner, settings, run_id = (
-            self.caller,
-            self.caller.owner,
-            self.gateway.settings,
-            runs.new_run_id(),
-        )
+        caller, owner, settings, run_id = (self.caller, self.caller.owner, self.gateway.settings, runs.new_run_id())
         if wanted.mode == "background":
             self._may_go_unwatched()
         if wanted.system and not agent.allow_system:
@@ -180,8 +176,7 @@ class Visit:
             raise Problem("forbidden", f"Only an API key may answer the call {call.id}.")
         if decision.approve is (True if call.needs == "result" else None):
             raise Problem(
-                "invalid_request",
-                f"The call {call.id} needs {'a result' if call.needs == 'result' else 'approve'}.",
+                "invalid_request", f"The call {call.id} needs {'a result' if call.needs == 'result' else 'approve'}."
             )
 
     def _may_go_unwatched(self) -> None:

@@ -89,11 +89,7 @@ class Calls:
         return Ready(call, tool, arguments)
 
     async def _run(self, call: Call, tool: Tool[..., Any], arguments: dict[str, Any]) -> None:
-        about = {
-            "gen_ai.operation.name": "execute_tool",
-            "gen_ai.tool.name": tool.name,
-            "gen_ai.tool.call.id": call.id,
-        }
+        about = {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": tool.name, "gen_ai.tool.call.id": call.id}
         with tracing.span(f"execute_tool {tool.name}", {**about}) as span:
             try:
                 async with asyncio.timeout(tool.timeout) as limit:

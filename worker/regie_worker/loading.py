@@ -46,12 +46,6 @@ def _run_file(path: Path) -> ModuleType:
 
 def _place(error: BaseException) -> str:
     """The innermost line of the user's own code."""
-    ours = (
-        str(Path(__file__).parent),
-        str(Path(sys.modules["regie"].__path__[0])),
-        sys.prefix,
-        sys.base_prefix,
-        "<",
-    )
+    ours = (str(Path(__file__).parent), str(Path(sys.modules["regie"].__path__[0])), sys.prefix, sys.base_prefix, "<")
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith(ours)]
     return f" ({frames[-1].filename}, line {frames[-1].lineno})" if frames else ""

@@ -9,11 +9,7 @@ from regie.reasons import Reason
 from regie_worker.failures import ModelError
 
 DeltaKind = Literal["text", "thinking", "partial_json"]
-_PIECES: dict[str, DeltaKind] = {
-    "text_delta": "text",
-    "thinking_delta": "thinking",
-    "input_json_delta": "partial_json",
-}
+_PIECES: dict[str, DeltaKind] = {"text_delta": "text", "thinking_delta": "thinking", "input_json_delta": "partial_json"}
 
 
 class Message:

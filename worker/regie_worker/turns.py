@@ -44,10 +44,7 @@ class Turns:
             message = Message(lambda usage: self._count_prompt(attempt, usage), narration.on_delta, narration.on_block)
             try:
                 return Reply(
-                    message,
-                    await self._call(attempt, request, message, number),
-                    narration.text,
-                    request.definition,
+                    message, await self._call(attempt, request, message, number), narration.text, request.definition
                 )
             except ModelError as error:
                 failures += 1
@@ -73,11 +70,7 @@ class Turns:
 
     async def _call(self, attempt: Attempt, request: Request, message: Message, number: int) -> Tokens:
         model = attempt.definition.model
-        about = {
-            "gen_ai.operation.name": "chat",
-            "gen_ai.provider.name": "anthropic",
-            "gen_ai.request.model": model,
-        }
+        about = {"gen_ai.operation.name": "chat", "gen_ai.provider.name": "anthropic", "gen_ai.request.model": model}
         with tracing.span(f"chat {model}", {**about, "regie.turn": number}) as span:
             await self._provider.stream(request.body, attempt.definition.headers, message.feed)
             message.end()

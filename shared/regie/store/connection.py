@@ -49,15 +49,15 @@ class _Turnstile(asyncio.Semaphore):
             raise RedisTimeoutError(f"no free connection in {_LONGEST_WAIT} s") from None
 
 
-class _MasterOnly(Redis):
+class _MasterOnly:
     async def parse_response(self, connection: Connection, command_name: str | bytes, **options: Any) -> Any:
         try:
-            return await super().parse_response(connection, command_name, **options)
+            return await super().parse_response(connection, command_name, **options)  # type: ignore[misc]
         except ReadOnlyError as error:  # After a failover, only a new connection reaches the new master.
             raise RedisConnectionError(str(error)) from None
 
 
-class _Pipeline(Pipeline, _MasterOnly):
+class _Pipeline(_MasterOnly, Pipeline):  # type: ignore[misc]
     turnstile: _Turnstile
 
     async def execute(self, raise_on_error: bool = True) -> list[Any]:
@@ -65,7 +65,7 @@ class _Pipeline(Pipeline, _MasterOnly):
             return await in_time(super().execute(raise_on_error))
 
 
-class _Redis(_MasterOnly):
+class _Redis(_MasterOnly, Redis):  # type: ignore[misc]
     @functools.cached_property
     def _turnstile(self) -> _Turnstile:
         return _Turnstile(self.connection_pool.max_connections)
@@ -140,11 +140,7 @@ def _sentinel_pool(hosts: str, service: str, options: dict[str, Any], connection
     del options["host"]
     options["ssl"] = options.pop("connection_class", None) is not None
     own = {name: value for name, value in options.items() if name.startswith("ssl")}
-    own |= {
-        "password": options.pop("sentinel_password", None),
-        "socket_timeout": 1,
-        "socket_connect_timeout": 1,
-    }
+    own |= {"password": options.pop("sentinel_password", None), "socket_timeout": 1, "socket_connect_timeout": 1}
     places = [urlsplit(f"//{host.strip()}") for host in hosts.split(",")]
     sentinels = Sentinel([(place.hostname, place.port or 26379) for place in places], sentinel_kwargs=own)
     return _SentinelPool(service, sentinels, max_connections=connections, **options)  # type: ignore[no-untyped-call]

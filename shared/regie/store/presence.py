@@ -35,11 +35,7 @@ async def persist(operation: Callable[[], Awaitable[T]]) -> T:
 
 class Presence:
     def __init__(
-        self,
-        store: Store,
-        role: Literal["gateway", "worker"],
-        agents: Sequence[AgentInfo] = (),
-        slots: int = 0,
+        self, store: Store, role: Literal["gateway", "worker"], agents: Sequence[AgentInfo] = (), slots: int = 0
     ) -> None:
         """`store` should have connections of its own, so that no load on the process delays its lease."""
         self.id = f"{role}-{secrets.token_hex(4)}"

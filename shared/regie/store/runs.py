@@ -78,7 +78,7 @@ class Query(Struct, kw_only=True):
     limit: int = 20
 
 
-class Page(Struct):
+class Found(Struct):
     runs: list[Run]
     cursor: int | None = None
     """The `before_us` of the next page."""
@@ -119,8 +119,8 @@ async def cancel(store: Store, run_id: str) -> Run | None:
     return await store.script("cancel", run_id, Run | None)
 
 
-async def find(store: Store, query: Query) -> Page:
-    return await store.script("list_runs", query, Page)
+async def find(store: Store, query: Query) -> Found:
+    return await store.script("list_runs", query, Found)
 
 
 async def timeline(store: Store, run_id: str) -> list[Milestone]:
