@@ -1,5 +1,7 @@
 """Runs go on when their worker dies, and when Redis's replies are lost."""
 
+import re
+
 from regie.settings import Settings
 from regie.store import Store
 from regie.testing import Call, Gate, Say
@@ -40,9 +42,9 @@ class EveryOtherReply:
         self._scripts, self._unanswered = scripts, set()
 
     def __call__(self, request):
-        if b"\r\nEVALSHA\r\n" not in request[:20]:
+        if not (call := re.search(rb"\r\nEVALSHA\r\n\$40\r\n(\w+)", request)):
             return None
-        self._scripts.add(request.split(b"\r\n")[4].decode())
+        self._scripts.add(call[1].decode())
         self._unanswered ^= {request}
         return "reply" if request in self._unanswered else None
 
