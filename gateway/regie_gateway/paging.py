@@ -1,6 +1,6 @@
 """The query parameters of listings."""
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, ConfigDict, Field
 
 from regie.store import Store, lookup
 from regie.store.keys import Scope
@@ -10,6 +10,8 @@ from regie_gateway.requests import TrimmedName
 
 
 class Paging(BaseModel):
+    model_config = ConfigDict(extra="forbid")  # A misspelt filter would list everything.
+
     limit: int = Field(default=20, ge=1, le=200)
     cursor: str | None = Field(None, pattern=r"^[0-9]{1,16}$", description="The `next_cursor` of the page before.")
 

@@ -91,6 +91,8 @@ class Agent:
             return "context is a function of one argument, the Context"
         if self.lifespan is not None and not _takes(self.lifespan, 0):
             return "lifespan is a function of no arguments"
+        if inspect.iscoroutinefunction(self.lifespan):
+            return "lifespan must yield its state, not return it"
         if isinstance(self.betas, str):
             return "betas is a list of names"
         if not all("type" in definition for definition in self.server_tools):

@@ -102,6 +102,8 @@ def tool(function: Callable[P, R], /) -> Tool[P, R]: ...
 def tool(**options: Unpack[Options]) -> Callable[[Callable[P, R]], Tool[P, R]]: ...
 def tool(function: Callable[..., Any] | None = None, /, **options: Unpack[Options]) -> Any:
     """Make a tool of a function: the schema comes from its signature, the description from its docstring."""
+    if isinstance(function, str):
+        raise ValueError("A tool has its function's name: write @tool, or @tool(option=...).")
     if function is None:
         return lambda function: _define(function, options)
     return _define(function, options)

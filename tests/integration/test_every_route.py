@@ -59,8 +59,10 @@ def requests_at(victim):
                 schema = operation["requestBody"]["content"]["application/json"]["schema"]
                 schema = described["components"]["schemas"].get(schema.get("$ref", "").rpartition("/")[2], schema)
                 body = {name: fields[name] for name in fields if name in schema.get("properties", fields)}
+            taken = {parameter["name"] for parameter in operation.get("parameters", ()) if parameter["in"] == "query"}
+            query = {name: value for name, value in {"q": "hi", "user": "ana"}.items() if name in taken}
             if path not in OPEN:
-                yield path, {"method": method, "url": url, "json": body, "params": {"q": "hi", "user": "ana"}}
+                yield path, {"method": method, "url": url, "json": body, "params": query}
 
 
 def assert_untouched(victim):

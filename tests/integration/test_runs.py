@@ -125,6 +125,10 @@ def test_input_as_people_type_it(api, tag):
     assert api.post("/v1/runs", content=body, headers=headers).json()["status"] == "completed"
 
 
+def test_a_misspelt_filter_is_refused(api):
+    assert problem(api.get("/v1/runs", params={"staus": "failed"})) == (422, "invalid_request")
+
+
 def test_openapi_describes_the_events(api):
     described = api.get("/openapi.json").json()
     events = {one["properties"]["event"]["const"] for one in described["components"]["schemas"]["Event"]["oneOf"]}

@@ -35,6 +35,10 @@ def test_another_worker_goes_on_from_the_last_checkpoint(own_fleet):
     assert not in_tools.of("reset") and not model.refusals
 
 
+SCRIPTS = "admit attend beat cancel claim confirm erase get_run list_runs positions read rename_thread renew sweep"
+SCRIPTS += " watch write"
+
+
 class EveryOtherReply:
     """Loses the reply to each script call and lets its repeat through, so Redis runs every call twice."""
 
@@ -88,8 +92,9 @@ def test_every_script_is_safe_to_repeat(own_fleet):
 
         fleet.model.script(Gate())
         held = api.start("keeps a lease to renew")
-        names = "admit attend beat cancel claim confirm erase get_run list_runs positions read rename_thread renew"
         scripts = Store(Settings(**fleet.settings))._scripts
-        eventually(lambda: {scripts._assemble(name)[0] for name in f"{names} sweep watch write".split()} <= repeated)
+        digests = {name: scripts._assemble(name)[0] for name in SCRIPTS.split()}
+        eventually(lambda: digests["renew"] in repeated)
+        assert [name for name, digest in digests.items() if digest not in repeated] == []
         assert api.cancel(held.run_id)["status"] == "cancelled"
     assert not fleet.model.refusals

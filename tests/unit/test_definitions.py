@@ -7,7 +7,9 @@ import pytest
 from pydantic import BaseModel, Field, ValidationError, create_model
 
 from regie import Agent, Context, McpServer, tool
+from regie.testing import Call, ScriptedModel
 from regie_worker.definition import Definition
+from regie_worker.prices import Prices
 from regie_worker.results import to_content
 
 
@@ -86,6 +88,7 @@ def served(**fields):
         (lambda: served(output=create_model("Place", at=(tuple[float, str], ...))), "Place.at is a tuple"),
         (lambda: Agent("a", context=lambda: "today"), "context is a function of one argument"),
         (lambda: tool(name="other")(plain), "'name' is not one of confirm"),
+        (lambda: tool("name"), "has its function's name"),
         (lambda: served(model="claude-haiku-4-5", effort="low"), "does not take effort"),
     ],
 )
@@ -125,3 +128,15 @@ def test_text_is_cut_in_whichever_block_it_comes():
 
 def test_tools_may_come_from_a_generator():
     assert list(served(tools=(one for one in [search])).tools) == ["search"]
+
+
+def test_a_model_has_a_price_only_under_its_own_name():
+    known = ["claude-opus-4-8", "claude-haiku-4-5-20251001", "claude-sonnet-4-20250514", "claude-sonnet-5-6"]
+    unknown = ["claude-opus-4-8-typo", "claude-opus-4.8", "claude-opus-5-9", "gpt"]
+    assert list(filter(Prices({}).knows, known + unknown)) == known
+
+
+def test_a_script_takes_tools_and_refuses_what_a_model_cannot_say():
+    assert Call(search, json="x").name == "search"
+    with ScriptedModel() as model, pytest.raises(TypeError, match="cannot hold a dict"):
+        model.script({"vendor": "Acme"})

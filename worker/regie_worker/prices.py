@@ -1,6 +1,7 @@
 """What a model call costs: list prices from `genai-prices`, unless the operator overrides them."""
 
 import math
+import re
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
@@ -14,6 +15,7 @@ from regie.store.records import NANO, Tokens
 _COUNTS = ("input_tokens", "output_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
 _PER_TOKEN = NANO / 1e6
 _WEB_SEARCH = NANO // 100
+_SNAPSHOT = re.compile(r"-(\d{8}|latest|0)$")
 _WIDEST_WINDOW = 1_000_000
 
 
@@ -69,7 +71,9 @@ class Prices:
     def _listing(self, model: str) -> ModelInfo | None:
         if model not in self._listed:
             try:
-                self._listed[model] = calc_price(Usage(input_tokens=1), model, provider_id="anthropic").model
+                near = calc_price(Usage(input_tokens=1), model, provider_id="anthropic").model
+                # It matches by prefix, which would price a typo, or a newer model, as an older one.
+                self._listed[model] = near if _SNAPSHOT.sub("", near.id) == _SNAPSHOT.sub("", model) else None
             except LookupError:
                 self._listed[model] = None
         return self._listed[model]

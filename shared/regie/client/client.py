@@ -101,6 +101,8 @@ class Client:
         return view(await self._transport.send("POST", "/v1/tokens", body), dict[str, str])["token"]
 
     async def _admit(self, input: Input, mode: str, options: RunOptions) -> httpx2.Response:
+        if unknown := options.keys() - RunOptions.__annotations__.keys():
+            raise TypeError(f"{unknown.pop()!r} is not one of {', '.join(RunOptions.__annotations__)}.")
         body = {"input": input, "mode": mode, **options}
         key = header("idempotency_key", options.get("idempotency_key") or secrets.token_hex(16))
         body.pop("idempotency_key", None)

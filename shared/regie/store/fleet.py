@@ -36,6 +36,12 @@ async def agents(store: Store) -> list[AgentInfo]:
     return sorted(found, key=lambda agent: agent.name)
 
 
+async def retire_all_but(store: Store, kept: Sequence[str]) -> None:
+    """Take agents out of the catalogue, so that requests for them are refused instead of queued."""
+    if gone := [agent.name for agent in await agents(store) if agent.name not in kept]:
+        await store.together(("HDEL", store.keys.agents(), *gone), ("ZREM", store.keys.agents_seen(), *gone))
+
+
 async def memory_used(store: Store) -> float:
     """The share of its memory limit that Redis uses; 0 if it has none."""
     info = await store.redis.info("memory")
