@@ -97,6 +97,14 @@ def test_lost_writes_replies_and_connections_leave_no_gap_and_no_repeat(proxied)
     assert_unbroken(stream, "".join(WORDS[: len(faults) + 1]))
 
 
+def test_a_worker_survives_a_lost_request_as_arq_starts(proxied):
+    losses = ["request"]
+    proxied.proxy.judge = lambda request: losses.pop() if losses and b"DBSIZE" in request else None
+    proxied.workers[0].kill()
+    proxied.worker()
+    assert proxied.api().ask("go").text == "OK." and not losses
+
+
 def test_a_redis_that_comes_back_empty_ends_its_streams(own_fleet):
     fleet = own_fleet("--appendonly", "no").up()
     fleet.model.script(Say(["one ", Gate()]))

@@ -61,6 +61,10 @@ class Jobs(arq.worker.Worker):
         self._claiming = asyncio.Lock()
         self._queue_is_empty = False
 
+    async def main(self) -> None:
+        """arq begins by asking Redis about itself, and would end the process if that failed."""
+        await persist(super().main)
+
     async def stop_claiming(self) -> None:
         """Returns once no claim is under way, so that `held` has all that this worker was given."""
         self.allow_pick_jobs = False
