@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import Awaitable
 from typing import NoReturn
 
 import structlog
@@ -16,7 +17,9 @@ from regie.store.records import Run
 
 log = structlog.get_logger()
 
-_BATCH_EFFORT = 600
+_BATCH_EFFORT = 200
+_MANY_RUNS = 250
+"""With fewer runs to a beat, reading their deltas in step with it saves no CPU, and only adds delay."""
 _BACKLOG = 256
 """Unwritten events at which a tool that reports progress has to wait. Text is bounded by `max_tokens`."""
 
@@ -81,6 +84,10 @@ class Journal:
             await self.commit()  # The process may have been frozen since, so the answer no longer proves a lease.
         return verdict
 
+    def lull(self) -> Awaitable[object] | None:
+        """In mid-text on a busy worker, deltas may as well gather in the socket's buffer, and be read in one go."""
+        return self._flusher.next_beat() if self._pieces and self._flusher.is_busy else None
+
     async def keep_up(self) -> None:
         if len(self._events) + len(self._steps) > _BACKLOG:
             await self.commit()
@@ -103,7 +110,7 @@ class Journal:
     @property
     def effort(self) -> int:
         """Roughly what its next write costs Redis, in writes of one delta; 0 if it has nothing to write."""
-        return 5 * len(self._steps) or int(bool(self._pieces or self._events or self._waiters))
+        return 2 * len(self._steps) or int(bool(self._pieces or self._events or self._waiters))
 
     def take(self) -> Write:
         """The next write. The flusher calls `answer` before it takes another."""
@@ -133,19 +140,26 @@ class Journal:
 class Flusher:
     def __init__(self, store: Store) -> None:
         self.stale_after = store.settings.lease_seconds / 2
+        self.is_busy = False
+        """Whether the last beat had the deltas of many runs."""
         self._store = store
         self._urgent: dict[Journal, None] = {}
         self._patient: dict[Journal, None] = {}
-        self._wanted = asyncio.Event()
+        self._wanted, self._beat = asyncio.Event(), asyncio.Event()
+        self._beat_is_due = False
 
     def now(self, journal: Journal) -> None:
         self._urgent[journal] = None
         self._wanted.set()
 
     def soon(self, journal: Journal) -> None:
-        if not self._patient:
-            asyncio.get_running_loop().call_later(self._store.settings.flush_seconds, self._beat)
         self._patient[journal] = None
+        self._set_beat()
+
+    def next_beat(self) -> Awaitable[object]:
+        """Those who wait for it wake just in time to add to that beat's write."""
+        self._set_beat()
+        return self._beat.wait()
 
     async def flush_forever(self) -> NoReturn:
         while True:
@@ -167,7 +181,18 @@ class Flusher:
             del self._urgent[journal]
         return [journal for journal in journals if journal.effort]
 
-    def _beat(self) -> None:
+    def _set_beat(self) -> None:
+        if not self._beat_is_due:
+            self._beat_is_due = True
+            asyncio.get_running_loop().call_later(self._store.settings.flush_seconds, self._strike)
+
+    def _strike(self) -> None:
+        beat, self._beat, self._beat_is_due = self._beat, asyncio.Event(), False
+        beat.set()
+        asyncio.get_running_loop().call_soon(self._gather)
+
+    def _gather(self) -> None:
+        self.is_busy = len(self._patient) >= _MANY_RUNS
         self._urgent |= self._patient
         self._patient = {}
         self._wanted.set()

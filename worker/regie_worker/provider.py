@@ -1,7 +1,7 @@
 """The connection to the model: one client for the whole worker, streaming raw bytes."""
 
 import asyncio
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Any
 
 import anthropic
@@ -10,6 +10,9 @@ import httpx2
 from regie.errors import SetupError
 from regie.reasons import Reason
 from regie_worker.failures import ModelError
+
+Feed = Callable[[bytes], Awaitable[object] | None]
+"""Takes a piece of the response, and may return what to wait for before the next is read."""
 
 
 class Provider:
@@ -34,7 +37,7 @@ class Provider:
     async def aclose(self) -> None:
         await self._client.close()
 
-    async def stream(self, body: bytes, headers: Mapping[str, str], feed: Callable[[bytes], None]) -> None:
+    async def stream(self, body: bytes, headers: Mapping[str, str], feed: Feed) -> None:
         """Give `feed` the response as it arrives. Cancelling this closes the connection."""
         try:
             async with asyncio.timeout(self._stall_timeout) as stall:
@@ -61,12 +64,13 @@ class Provider:
         )
         return stream.response
 
-    async def _read(self, response: httpx2.Response, feed: Callable[[bytes], None], stall: asyncio.Timeout) -> None:
+    async def _read(self, response: httpx2.Response, feed: Feed, stall: asyncio.Timeout) -> None:
         # Moving a timer costs as much as reading a delta, so it moves in steps.
         clock, step, next_step = asyncio.get_running_loop().time, self._stall_timeout / 20, 0.0
         try:
             async for chunk in response.aiter_bytes():
-                feed(chunk)
+                if lull := feed(chunk):
+                    await lull
                 if (now := clock()) > next_step:
                     next_step = now + step
                     stall.reschedule(next_step + self._stall_timeout)

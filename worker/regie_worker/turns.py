@@ -1,5 +1,6 @@
 """One turn: a model call, reserved and streamed, and made again if it fails in passing."""
 
+from collections.abc import Awaitable
 from typing import Any, NamedTuple
 
 import msgspec
@@ -20,6 +21,9 @@ from regie_worker.prices import Prices
 from regie_worker.provider import Provider
 
 log = structlog.get_logger()
+
+_TRICKLE = 4096
+"""A larger chunk means that more is waiting to be read."""
 
 
 class Reply(NamedTuple):
@@ -70,9 +74,14 @@ class Turns:
 
     async def _call(self, attempt: Attempt, request: Request, message: Message, number: int) -> Tokens:
         model = attempt.definition.model
+
+        def feed(chunk: bytes) -> Awaitable[object] | None:
+            message.feed(chunk)
+            return attempt.journal.lull() if len(chunk) < _TRICKLE else None
+
         about = {"gen_ai.operation.name": "chat", "gen_ai.provider.name": "anthropic", "gen_ai.request.model": model}
         with tracing.span(f"chat {model}", {**about, "regie.turn": number}) as span:
-            await self._provider.stream(request.body, attempt.definition.headers, message.feed)
+            await self._provider.stream(request.body, attempt.definition.headers, feed)
             message.end()
             tokens = self._prices.bill(model, message.usage)
             span.set_attribute("gen_ai.response.finish_reasons", [message.stop_reason])

@@ -100,7 +100,9 @@ def address(settings: Settings) -> str:
 def connect(settings: Settings, connections: int) -> Redis:
     """A client that connects on first use."""
     try:
-        return _Redis.from_pool(_pool(redis_url(settings), settings, connections))
+        redis = _Redis.from_pool(_pool(redis_url(settings), settings, connections))
+        redis.single_connection_client = connections == 1  # Spares each command the pool's check of its connection.
+        return redis
     except (ValueError, TypeError):  # Its message could quote the password.
         raise SetupError(
             "REGIE_REDIS_URL is not a redis://, rediss://, unix:// or redis+sentinel:// URL. If the password has "
