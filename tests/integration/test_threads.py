@@ -225,6 +225,14 @@ def test_images_and_documents_reach_the_model_as_sent(api, model, tag):
     assert problem(api.submit(forged)) == (422, "invalid_request")
 
 
+def test_long_questions_are_whole_wherever_they_stand_in_a_thread(api, model, tag):
+    prompts = ["+é" * 200_000, "short", "+" * 600_000]
+    *_, last = (api.ask(prompt, thread_id=tag).run_id for prompt in prompts)
+    assert said(model.requests[-1])[::2] == texts(api, tag)[::2] == prompts
+    api.ask("instead", thread_id=tag, rewind_to=last)
+    assert texts(api, tag)[::2] == [*prompts[:2], "instead"]
+
+
 @pytest.mark.parametrize("refusal", [Refuse(400, "invalid_request_error"), Stop("refusal")])
 def test_what_the_model_would_not_take_is_not_sent_again(api, model, tag, refusal):
     api.ask("fine", thread_id=tag)

@@ -8,11 +8,10 @@ from msgspec import Struct
 
 from regie.history import Question
 from regie.states import Status
-from regie.store import Store
+from regie.store import Store, threads
 from regie.store.records import Refusal, RefusedError, Run
 from regie.store.viewers import Seat
 
-_LARGE_QUESTION = 256 * 1024
 _UNCLAIMED_FOR = 60
 
 
@@ -99,10 +98,11 @@ class _Reply(Struct):
 async def admit(store: Store, admission: Admission, question: Question) -> str:
     """The id of the new run, or of the earlier one with the same idempotency key."""
     encoded, place = msgspec.json.encode(question), store.keys.input(admission.run.id)
-    if len(encoded) < _LARGE_QUESTION:
+    if len(encoded) <= threads.PIECE_BYTES:
         admission.question_json = encoded.decode()
     while not (reply := await _unless_refused(store, "admit", admission)).run:
-        await store.together(("RPUSH", place, encoded), ("EXPIRE", place, _UNCLAIMED_FOR))
+        for piece in threads.pieces(encoded):
+            await store.together(("RPUSH", place, piece), ("EXPIRE", place, _UNCLAIMED_FOR))
     return reply.run
 
 

@@ -1,5 +1,7 @@
 """Threads: their records, their histories, and the runs in line for them."""
 
+from collections.abc import Iterator
+
 import msgspec
 
 from regie.history import Entry, decode_entry
@@ -7,9 +9,29 @@ from regie.store import Store
 from regie.store.keys import Scope
 from regie.store.records import Owner, Thread
 
+PIECE_BYTES = 256 * 1024
+"""Redis serves nobody else while it copies a value, so a larger question is stored as several elements."""
+_CONTINUED = b"+"
+"""Begins each of them but the first."""
+
+
+def pieces(entry_json: bytes) -> Iterator[bytes]:
+    for start in range(0, len(entry_json), PIECE_BYTES):
+        yield (_CONTINUED if start else b"") + entry_json[start : start + PIECE_BYTES]
+
+
+def _entries(elements: list[bytes]) -> list[Entry]:
+    joined: list[list[bytes | memoryview]] = []
+    for element in elements:
+        if element.startswith(_CONTINUED):
+            joined[-1].append(memoryview(element)[1:])
+        else:
+            joined.append([element])
+    return [decode_entry(b"".join(parts)) for parts in joined]
+
 
 async def history(store: Store, name: str) -> list[Entry]:
-    return list(map(decode_entry, await store.command("LRANGE", store.keys.history(name), 0, -1)))
+    return _entries(await store.command("LRANGE", store.keys.history(name), 0, -1))
 
 
 async def get(store: Store, owner: Owner, thread_id: str) -> Thread | None:
@@ -24,15 +46,17 @@ async def line(store: Store, owner: Owner, thread_id: str) -> list[str]:
 
 async def unasked(store: Store, run_ids: list[str]) -> list[Entry]:
     """The questions of those runs that have yet to start, and so are not in the history."""
-    inputs = await store.together(*(("LINDEX", store.keys.input(run_id), 0) for run_id in run_ids)) if run_ids else ()
-    return [decode_entry(entry) for entry in inputs if entry]
+    inputs = (
+        await store.together(*(("LRANGE", store.keys.input(run_id), 0, -1) for run_id in run_ids)) if run_ids else ()
+    )
+    return [entry for stored in inputs for entry in _entries(stored)]
 
 
 async def conversation(store: Store, owner: Owner, thread_id: str) -> tuple[list[Entry], str | None]:
     """The thread's entries and its active run, at one moment."""
     name, keys = owner.name(thread_id), store.keys
     entries, active = await store.together(("LRANGE", keys.history(name), 0, -1), ("LINDEX", keys.line(name), 0))
-    return list(map(decode_entry, entries)), active.decode() if active else None
+    return _entries(entries), active.decode() if active else None
 
 
 async def find(store: Store, owner: Owner, *, before_us: int | None, limit: int) -> tuple[list[Thread], int | None]:

@@ -36,6 +36,6 @@ local function enter_history(run)
   if call('EXISTS', history) == 0 and call('EXISTS', input) == 1 then
     call('RENAME', input, history)
   else
-    call('LMOVE', input, history, 'LEFT', 'RIGHT')
+    for _ = 1, call('LLEN', input) do call('LMOVE', input, history, 'LEFT', 'RIGHT') end
   end
 end
