@@ -18,7 +18,8 @@ from redis.exceptions import OutOfMemoryError, RedisError
 from regie.store import Store, leases
 from regie.store.presence import Presence, persist
 from regie.store.records import Run
-from regie_worker.journal import Flusher, Journal
+from regie_worker.flusher import Flusher
+from regie_worker.journal import Journal
 
 _CLAIM_AT_ONCE = 16
 _LONGEST_IDLE = 0.5

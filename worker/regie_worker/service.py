@@ -15,8 +15,9 @@ from regie.store import Store
 from regie.store.leases import Requeue
 from regie.store.presence import Presence
 from regie_worker.definition import prepare
+from regie_worker.flusher import Flusher
 from regie_worker.jobs import Jobs
-from regie_worker.journal import Flusher, Journal, LeaseLostError
+from regie_worker.journal import Journal, LeaseLostError
 from regie_worker.prices import Prices
 from regie_worker.provider import Provider
 from regie_worker.renewal import Renewal

@@ -47,9 +47,8 @@ class Turns:
             narration = Narration(attempt)
             message = Message(lambda usage: self._count_prompt(attempt, usage), narration.on_delta, narration.on_block)
             try:
-                return Reply(
-                    message, await self._call(attempt, request, message, number), narration.text, request.definition
-                )
+                tokens = await self._call(attempt, request, message, number)
+                return Reply(message, tokens, narration.text, request.definition)
             except ModelError as error:
                 failures += 1
                 log.warning("model call failed", turn=number, reason=error.reason.value, error_text=str(error))
@@ -97,9 +96,8 @@ class Turns:
         settings, journal, model = self._settings, attempt.journal, attempt.definition.model
         yields = attempt.run.background and error.reason in CROWDED
         wait = backoff(error, failures + (attempt.run.retries if yields else 0), settings)
-        if yields or (
-            error.reason in PASSING and failures <= settings.model_retries and wait <= settings.max_retry_wait
-        ):
+        has_patience = failures <= settings.model_retries and wait <= settings.max_retry_wait
+        if yields or (error.reason in PASSING and has_patience):
             shared = min(wait, settings.max_retry_wait) if error.reason in CROWDED else 0
             journal.step(CloseTurn(unbilled=unbilled, reset=error.reason))
             journal.step(Retry(error.reason, model, round(shared * 1000)))
