@@ -9,7 +9,6 @@ from typing import NoReturn
 
 from redis.exceptions import RedisError
 
-from regie.events import Queued
 from regie.store import Store, viewers
 from regie.store.presence import TICK, Presence
 from regie.store.records import RefusedError
@@ -127,7 +126,7 @@ class Hub:
             if now - since >= every - TICK:
                 self._heard[viewer] = cursor, now
                 viewer.aside(_HEARTBEAT)
-            if viewer.position is not None:
+            if viewer.seated and viewer.position is not None:
                 quiet.append(viewer)
         return quiet
 
@@ -136,9 +135,10 @@ class Hub:
             batch = [(viewer, viewer.cursor) for viewer in queued[start : start + _AT_ONCE]]
             positions = await viewers.positions(self._store, [viewer.run_id for viewer, _ in batch])
             for (viewer, cursor), position in zip(batch, positions, strict=True):
-                if position and position != viewer.position and viewer.cursor == cursor:
-                    viewer.aside(Queued(position).encode().encode())
-                viewer.position = position or None
+                if not position:
+                    viewer.position = None
+                elif position != viewer.position and viewer.cursor == cursor:
+                    viewer.tell_position(position)
 
     def _catch_up(self) -> None:
         for viewer in self._heard:

@@ -4,7 +4,7 @@ import asyncio
 
 from redis.exceptions import RedisError
 
-from regie.events import Done, Error, Usage
+from regie.events import Done, Error, Queued, Usage
 from regie.reasons import Reason
 from regie.states import Status
 from regie.store import Store, viewers
@@ -47,11 +47,17 @@ class Viewer:
             self.behind = True
         self._wake()
 
-    def aside(self, frame: bytes) -> None:
-        """A frame that is not in the log. A viewer with anything unread does without it."""
-        if not (self._buffer or self.done):
-            self._buffer += frame
-            self._wake()
+    def aside(self, frame: bytes) -> bool:
+        """Whether it took a frame that is not in the log. A viewer with anything unread does without it."""
+        if self._buffer or self.done:
+            return False
+        self._buffer += frame
+        self._wake()
+        return True
+
+    def tell_position(self, position: int) -> None:
+        if self.cursor > 0 and self.aside(Queued(position).encode().encode()):  # `run` is always first.
+            self.position = position
 
     def fall_behind(self) -> None:
         self.behind = True

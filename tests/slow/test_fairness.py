@@ -5,6 +5,7 @@ import pytest
 from regie.testing import Gate, Refuse
 from tests.support.crowd import crowd, outcomes
 from tests.support.fleet import AGENTS, Fleet
+from tests.support.proxy import Proxy
 from tests.support.waiting import eventually
 
 
@@ -113,3 +114,21 @@ def test_after_a_429_no_worker_calls_the_model_and_background_runs_wait_in_the_q
     prompts(fleet, 30)
     first, *rest = model.requests
     assert min(request.arrived for request in rest) - first.arrived >= 0.99
+
+
+def test_a_run_whose_admission_is_slow_still_learns_its_position(own_fleet):
+    fleet, asked = own_fleet(), []
+
+    def slow_admission(request):
+        asked.append(request)
+        if b"first_event" in request:  # Held back until the gateway has swept, and so ticked, several times more.
+            so_far = len(asked)
+            eventually(lambda: len(asked) > so_far + 8)
+
+    fleet.worker().stop()
+    with Proxy(fleet) as proxy:
+        fleet.gateway(redis_url=proxy.url)
+        proxy.judge = slow_admission
+        with fleet.api() as api:
+            api.timeout = 10
+            assert api.start("anyone there?").until("queued") == {"position": 1}
