@@ -67,10 +67,11 @@ class Visit:
             return await self.watch(last.run, last.number)
         if self.gateway.store_is_full:
             raise Problem("store_full")
-        admission = self._admission(wanted, await self.gateway.catalogue.choose(wanted.agent, self.caller))
+        agent, blocks = await self.gateway.catalogue.choose(wanted.agent, self.caller), wanted.blocks
+        admission = self._admission(wanted, agent, _title(blocks))
         if once and not admission.idempotency_key:
             admission.idempotency_key, admission.request_digest = self.caller.owner.name(once), digest(once)
-        question = Question(admission.run.id, wanted.blocks, label)
+        question = Question(admission.run.id, blocks, label)
         structlog.contextvars.bind_contextvars(run_id=admission.run.id)
         if admission.run.background:
             return Joined(await runs.admit(self.store, admission, question), None)
@@ -123,8 +124,8 @@ class Visit:
         viewer.cursor, viewer.behind, viewer.position = after, True, 0
         return Joined(run.id, viewer)
 
-    def _admission(self, wanted: RunRequest, agent: AgentInfo) -> Admission:
-        caller, owner, settings, run_id = (self.caller, self.caller.owner, self.gateway.settings, runs.new_run_id())
+    def _admission(self, wanted: RunRequest, agent: AgentInfo, title: str) -> Admission:
+        caller, owner, settings, run_id = self.caller, self.caller.owner, self.gateway.settings, runs.new_run_id()
         if wanted.mode == "background":
             self._may_go_unwatched()
         if wanted.system and not agent.allow_system:
@@ -151,7 +152,7 @@ class Visit:
                 metadata_json=jsontext.dumps(wanted.metadata or {}),
             ),
             first_event=RunStarted(run_id, wanted.thread_id, agent.name).encode(),
-            title=_title(wanted.blocks),
+            title=title,
             if_busy=wanted.if_busy,
             backend=caller.is_backend,
             least_reservation=agent.least_reservation,
