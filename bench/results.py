@@ -14,7 +14,7 @@ from msgspec import Struct
 
 from bench.report import Report
 from bench.rig.meter import CORES
-from regie import local_redis
+from regie.runtime import local_redis
 
 FOLDER = Path(__file__).with_name("results")
 

@@ -5,7 +5,7 @@ import sys
 from bench.report import Plan, Report, amount
 from bench.rig.contenders import Model, regie
 from bench.rig.load import percentile_ms
-from regie import children
+from regie.runtime import children
 
 _COMMANDS = {
     "python -c pass": (sys.executable, "-c", "pass"),

@@ -3,10 +3,10 @@
 from bench.rig.contenders import AGENT
 from bench.rig.cue import Cue
 from bench.rig.load import repeat
-from regie.events import RunStarted
-from regie.history import Question
 from regie.store import Store, credentials, runs
 from regie.store.records import Owner
+from regie.wire.events import RunStarted
+from regie.wire.history import Question
 
 TENANTS = tuple(f"tenant-{number}" for number in range(100))
 

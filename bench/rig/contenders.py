@@ -10,8 +10,8 @@ from typing import Any
 from bench.rig.client import Request, call, stream
 from bench.rig.cue import Cue
 from bench.rig.processes import ROOT, Group
-from regie import children
-from regie.local_redis import LocalRedis
+from regie.runtime import children
+from regie.runtime.local_redis import LocalRedis
 from regie.settings import Settings
 from regie.store import Store, credentials, fleet, tenants
 from tests.support.fleet import free_port

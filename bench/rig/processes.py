@@ -14,7 +14,7 @@ import psutil
 
 from bench.rig.client import PATIENCE, Failure
 from bench.rig.cue import microseconds
-from regie import children
+from regie.runtime import children
 from tests.support.fleet import clean_environment
 
 ROOT = Path(__file__).parents[2]

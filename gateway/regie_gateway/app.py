@@ -8,11 +8,12 @@ from fastapi.middleware.cors import CORSMiddleware
 from starlette.exceptions import HTTPException
 from starlette.types import Receive, Scope, Send
 
-from regie_gateway import openapi
+from regie_gateway.console import routes as console
 from regie_gateway.gateway import Gateway
-from regie_gateway.problems import explain
-from regie_gateway.routes import account, admin, ag_ui, ai_sdk, console, health, metrics, runs, short, threads
-from regie_gateway.streaming import DIRECT_SEND
+from regie_gateway.http import openapi
+from regie_gateway.http.problems import explain
+from regie_gateway.relay.streaming import DIRECT_SEND
+from regie_gateway.routes import account, admin, ag_ui, ai_sdk, health, metrics, runs, short, threads
 
 _ROUTERS = (
     runs.router,

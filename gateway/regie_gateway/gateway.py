@@ -8,9 +8,9 @@ from redis.exceptions import RedisError
 
 from regie.store import Store, fleet
 from regie.store.presence import Presence
-from regie_gateway.auth import Authenticator
-from regie_gateway.catalogue import Catalogue
-from regie_gateway.hub import Hub
+from regie_gateway.auth.callers import Authenticator
+from regie_gateway.relay.hub import Hub
+from regie_gateway.runs.catalogue import Catalogue
 
 _NEARLY_FULL = 0.9
 

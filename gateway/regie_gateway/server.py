@@ -9,13 +9,13 @@ import structlog
 import uvicorn
 from redis.exceptions import RedisError
 
-from regie.duties import duties
+from regie.runtime.background import background_tasks
 from regie.settings import Settings
 from regie.store import Store, UnreachableError
 from regie.store.presence import Presence
 from regie_gateway.app import App
-from regie_gateway.connection import Connection
 from regie_gateway.gateway import Gateway
+from regie_gateway.http.connection import Connection
 
 log = structlog.get_logger()
 
@@ -56,7 +56,7 @@ async def serve(settings: Settings, listener: socket.socket, stop: asyncio.Event
             timeout_graceful_shutdown=round(drain_seconds) + _LAST_WORDS,
         )
         server = _Server(config)
-        async with duties(
+        async with background_tasks(
             presence.listen(hub.relay, hub.doubt),
             presence.keep(lambda: len(hub), hub.doubt),
             hub.report_forever(),

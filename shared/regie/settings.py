@@ -19,8 +19,8 @@ from pydantic import (
 from pydantic_core import ErrorDetails
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict, SettingsError
 
-from regie import environment
 from regie.errors import SetupError
+from regie.runtime import environment
 
 MINUTE, HOUR, DAY = 60, 3600, 86400
 

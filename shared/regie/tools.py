@@ -9,7 +9,7 @@ from typing import Annotated, Any, Generic, Literal, ParamSpec, TypedDict, TypeV
 
 from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, create_model
 
-from regie import jsontext
+from regie.wire import jsontext
 
 P = ParamSpec("P")
 R = TypeVar("R")

@@ -8,7 +8,7 @@ import regie_worker
 
 EDITS = {
     "regie/store/lua/write.lua": ("if run.lease ~= lease then return 'lost' end", ""),
-    "regie_worker/renewal.py": ("journal.lose()", "pass"),
+    "regie_worker/queue/renewal.py": ("journal.lose()", "pass"),
 }
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from regie import children
+from regie.runtime import children
 from regie.testing import Call
 from tests.support.fleet import Fleet, free_port
 from tests.support.waiting import eventually

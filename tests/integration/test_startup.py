@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from regie import children
+from regie.runtime import children
 from tests.support.dev import Dev
 from tests.support.fleet import clean_environment
 

@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 import httpx2
 import pytest
 
-from regie import children
+from regie.runtime import children
 from regie.testing import Call, Refuse
 from tests.support.api import Api
 from tests.support.compose import swap

@@ -11,8 +11,8 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from regie import children
-from regie.local_redis import LocalRedis, executable
+from regie.runtime import children
+from regie.runtime.local_redis import LocalRedis, executable
 from regie.testing import Call, Gate, Say
 from tests.support.fleet import free_port
 from tests.support.proxy import Proxy

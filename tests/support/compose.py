@@ -18,7 +18,7 @@ from fnmatch import fnmatch
 from pathlib import Path
 from socket import inet_aton
 
-from regie import children, local_redis
+from regie.runtime import children, local_redis
 from tests.support.fleet import clean_environment, free_port
 from tests.support.project import ROOT
 from tests.support.waiting import eventually

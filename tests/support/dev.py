@@ -6,7 +6,7 @@ import subprocess
 
 import psutil
 
-from regie import children
+from regie.runtime import children
 from tests.support.api import Api
 from tests.support.fleet import clean_environment, free_port
 from tests.support.waiting import eventually

@@ -15,8 +15,8 @@ from pathlib import Path
 import httpx2
 import redis
 
-from regie import children
-from regie.local_redis import LocalRedis
+from regie.runtime import children
+from regie.runtime.local_redis import LocalRedis
 from regie.settings import Settings
 from regie.store import Store, credentials, fleet, tenants
 from regie.testing import ScriptedModel

@@ -11,7 +11,7 @@ import termios
 
 import psutil
 
-from regie import children
+from regie.runtime import children
 from tests.support.fleet import clean_environment
 from tests.support.waiting import eventually
 

@@ -1,7 +1,7 @@
 import pytest
 
 from regie.settings import Price
-from regie_worker.prices import Prices
+from regie_worker.model.prices import Prices
 
 MILLION = 10**6
 KINDS = ("input_tokens", "output_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")

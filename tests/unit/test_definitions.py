@@ -8,9 +8,9 @@ from pydantic import BaseModel, Field, ValidationError, create_model
 
 from regie import Agent, Context, McpServer, tool
 from regie.testing import Call, ScriptedModel
-from regie_worker.definition import Definition
-from regie_worker.prices import Prices
-from regie_worker.results import to_content
+from regie_worker.model.definition import Definition
+from regie_worker.model.prices import Prices
+from regie_worker.tools.results import to_content
 
 
 class Order(BaseModel):

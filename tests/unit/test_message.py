@@ -8,15 +8,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from regie_worker.failures import ModelError
-from regie_worker.message import Message
-from regie_worker.prices import Prices
+from regie_worker.model.failures import ModelError
+from regie_worker.model.message import MessageBuilder
+from regie_worker.model.prices import Prices
 from tests.support.recordings import FOLDER, cut, each_recording
 
 
 def build(chunks):
     shown = []
-    message = Message(lambda _: None, lambda kind, piece: kind == "text" and shown.append(piece), lambda _: None)
+    message = MessageBuilder(lambda _: None, lambda kind, piece: kind == "text" and shown.append(piece), lambda _: None)
     for chunk in chunks:
         message.feed(chunk)
     message.end()

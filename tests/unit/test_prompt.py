@@ -1,7 +1,7 @@
 """Requests built from stored entries, where an agent's features have changed under a thread."""
 
-from regie.history import Answer, Question, Returned, Withdrawn
-from regie_worker.prompt import build_messages
+from regie.wire.history import Answer, Question, Returned, Withdrawn
+from regie_worker.model.prompt import build_messages
 
 
 def text(words):

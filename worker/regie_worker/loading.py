@@ -16,7 +16,7 @@ def load_agents(source: str) -> list[Agent]:
     if is_file and not Path(source).is_file():
         raise SetupError(f"There is no agents file at {source}.")
     # First, so that a user's calendar.py or anthropic.py cannot stand in for what the worker itself imports.
-    importlib.import_module("regie_worker.service")
+    importlib.import_module("regie_worker.server")
     try:
         module = _run_file(Path(source).resolve()) if is_file else _import(source)
     except (Exception, SystemExit) as error:

@@ -5,10 +5,10 @@ from typing import Any
 from ag_ui import core
 from pydantic import Field
 
-from regie.history import Block
-from regie_gateway.problems import Problem
+from regie.wire.history import Block
+from regie_gateway.http.problems import Problem
+from regie_gateway.http.requests import MAX_BLOCKS, DecisionRequest, Name
 from regie_gateway.protocols import posted
-from regie_gateway.requests import MAX_BLOCKS, Decision, Name
 
 
 class AgUiRequest(posted.Camel):
@@ -25,15 +25,15 @@ class AgUiRequest(posted.Camel):
         ends = (index + 1 for index, message in enumerate(self.messages) if message.get("role") == "user")
         return self.messages[: max(ends, default=0)]
 
-    def question(self) -> posted.Message | None:
+    def question(self) -> posted.PostedMessage | None:
         if not (earlier := self.up_to_question()):
             return None
         message = _checked(core.UserMessage, earlier[-1])
         content = [core.TextPart(text=message.content)] if isinstance(message.content, str) else message.content
         options = self.forwarded_props.get("regie", {}) if isinstance(self.forwarded_props, dict) else {}
-        return posted.Message(message.id, [block for part in content for block in _blocks(part)], options)
+        return posted.PostedMessage(message.id, [block for part in content for block in _blocks(part)], options)
 
-    def decisions(self) -> list[Decision]:
+    def decisions(self) -> list[DecisionRequest]:
         """What may be answers to pending calls: `resume`, and the tool messages after the assistant's last."""
         found = {}
         for message in reversed(self.messages[-MAX_BLOCKS:]):
@@ -54,7 +54,7 @@ def _checked(model: type[posted.Model], message: dict[str, Any]) -> posted.Model
     return posted.checked(model, message, "messages")
 
 
-def _verdict(entry: core.ResumeEntry) -> Decision:
+def _verdict(entry: core.ResumeEntry) -> DecisionRequest:
     payload = {"approved": False} if entry.status == "cancelled" else entry.payload
     if not isinstance(payload, dict) or not isinstance(payload.get("approved"), bool):
         raise Problem("invalid_request", 'The payload of a resume entry is {"approved": true} or {"approved": false}.')

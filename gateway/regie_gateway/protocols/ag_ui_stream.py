@@ -5,8 +5,8 @@ from typing import Any
 import msgspec
 from ag_ui import core
 
-from regie import jsontext
-from regie.events import (
+from regie.wire import jsontext
+from regie.wire.events import (
     Citation,
     Done,
     Error,
@@ -21,7 +21,7 @@ from regie.events import (
     Turn,
     Usage,
 )
-from regie.states import Status
+from regie.wire.states import Status
 from regie_gateway.protocols.ag_ui_request import AgUiRequest
 from regie_gateway.protocols.translation import FAILED, HIDDEN, Chunks, Prose, Translation, answerable, frame
 

@@ -4,9 +4,9 @@ import base64
 from collections.abc import Sequence
 from typing import Any
 
-from regie.events import PendingCall
-from regie.history import Block, Question
-from regie.views import MessageView
+from regie.wire.events import PendingCall
+from regie.wire.history import Block, Question
+from regie.wire.views import MessageView
 from regie_gateway.protocols import ai_sdk_parts
 from regie_gateway.protocols.ai_sdk_parts import Part
 from regie_gateway.protocols.posted import question_id

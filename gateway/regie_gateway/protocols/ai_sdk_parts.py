@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from regie import jsontext
-from regie.events import PendingCall
-from regie.history import Block
+from regie.wire import jsontext
+from regie.wire.events import PendingCall
+from regie.wire.history import Block
 from regie_gateway.protocols.translation import FAILED, HIDDEN
 
 Part = dict[str, Any]

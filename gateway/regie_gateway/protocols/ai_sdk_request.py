@@ -4,9 +4,9 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, StrictBool, model_validator
 
-from regie.history import Block
+from regie.wire.history import Block
+from regie_gateway.http.requests import DecisionRequest, Name
 from regie_gateway.protocols import posted
-from regie_gateway.requests import Decision, Name
 
 _MAX_PARTS = 10_000
 
@@ -33,7 +33,7 @@ class _Part(posted.Camel):
             return [posted.linked_file(self.url, self.media_type, self.filename)]
         return posted.text_blocks(self.text) if self.type == "text" else []
 
-    def decision(self) -> Decision | None:
+    def decision(self) -> DecisionRequest | None:
         if self.tool_call_id and self.approval and self.state == "approval-responded":
             return posted.verdict(self.tool_call_id, self.approval.approved, self.approval.reason)
         if self.tool_call_id and not self.approval and self.state in ("output-available", "output-error"):
@@ -46,10 +46,10 @@ class UiMessage(posted.Camel):
     role: Literal["user", "assistant"]
     parts: list[_Part] = Field(max_length=_MAX_PARTS, fail_fast=True)
 
-    def question(self, options: dict[str, Any]) -> posted.Message:
-        return posted.Message(self.id, [block for part in self.parts for block in part.blocks()], options)
+    def question(self, options: dict[str, Any]) -> posted.PostedMessage:
+        return posted.PostedMessage(self.id, [block for part in self.parts for block in part.blocks()], options)
 
-    def decisions(self) -> list[Decision]:
+    def decisions(self) -> list[DecisionRequest]:
         """What may be answers to pending calls, which are always in the last step."""
         step = max((index for index, part in enumerate(self.parts) if part.type == "step-start"), default=0)
         return [decision for part in self.parts[step:] if (decision := part.decision())]

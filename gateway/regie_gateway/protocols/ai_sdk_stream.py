@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from functools import cached_property
 from typing import Any, ClassVar
 
-from regie.events import Citation, Done, Error, Event, Progress, Queued, Result, Text, ToolResult, ToolUse, Turn
-from regie.states import Status
+from regie.wire.events import Citation, Done, Error, Event, Progress, Queued, Result, Text, ToolResult, ToolUse, Turn
+from regie.wire.states import Status
 from regie_gateway.protocols import ai_sdk_parts as parts
 from regie_gateway.protocols.translation import Chunks, Prose, Translation, answerable, frame
 

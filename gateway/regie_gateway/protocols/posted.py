@@ -9,9 +9,9 @@ from fastapi.exceptions import RequestValidationError
 from pydantic import BaseModel, ConfigDict, ValidationError
 from pydantic.alias_generators import to_camel
 
-from regie.history import Block, Question
-from regie_gateway.problems import Problem
-from regie_gateway.requests import MAX_NAME, Decision
+from regie.wire.history import Block, Question
+from regie_gateway.http.problems import Problem
+from regie_gateway.http.requests import MAX_NAME, DecisionRequest
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -24,7 +24,7 @@ class Camel(BaseModel):
 
 
 @dataclass(frozen=True)
-class Message:
+class PostedMessage:
     """A user's message. `options` are the fields of a run request that a frontend may set."""
 
     id: str | None
@@ -54,13 +54,13 @@ def checked(model: type[Model], value: Any, place: str) -> Model:
         raise RequestValidationError(faults) from None
 
 
-def verdict(call_id: str, approve: Any, reason: Any = None) -> Decision:
-    return checked(Decision, {"id": call_id, "approve": approve, "reason": reason}, "approval")
+def verdict(call_id: str, approve: Any, reason: Any = None) -> DecisionRequest:
+    return checked(DecisionRequest, {"id": call_id, "approve": approve, "reason": reason}, "approval")
 
 
-def outcome(call_id: str, result: Any, error: str | None) -> Decision:
+def outcome(call_id: str, result: Any, error: str | None) -> DecisionRequest:
     """A client tool's result. The model is told of a failure, which is not a denial."""
-    return checked(Decision, {"id": call_id, "result": result if error is None else {"error": error}}, "result")
+    return checked(DecisionRequest, {"id": call_id, "result": result if error is None else {"error": error}}, "result")
 
 
 def text_blocks(text: str) -> list[Block]:

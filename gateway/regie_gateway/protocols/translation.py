@@ -4,8 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar
 
-from regie import jsontext
-from regie.events import (
+from regie.wire import jsontext
+from regie.wire.events import (
     ConfirmRequired,
     Done,
     Error,
@@ -20,9 +20,9 @@ from regie.events import (
     Turn,
     decode,
 )
-from regie.reasons import Reason
-from regie_gateway.openapi import Responses
-from regie_gateway.streaming import Dialect
+from regie.wire.reasons import Reason
+from regie_gateway.http.openapi import Responses
+from regie_gateway.relay.streaming import Dialect
 
 Prose = type[Text] | type[Thinking]
 Chunks = Iterator[str]

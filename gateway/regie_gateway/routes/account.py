@@ -8,17 +8,17 @@ import msgspec
 from fastapi import Query, Response
 from msgspec import Struct
 
-from regie.events import Usage
 from regie.store import credentials, tenants, threads
 from regie.store.records import USAGE_DAYS, Owner, Tokens, usage_of
 from regie.store.tenants import Standing
-from regie.views import AgentView, Page, moment
-from regie_gateway import guard
-from regie_gateway.openapi import answers
-from regie_gateway.problems import Problem
-from regie_gateway.replies import reply
-from regie_gateway.requests import TokenRequest, TrimmedName
-from regie_gateway.visit import CurrentVisit, Visit
+from regie.wire.events import Usage
+from regie.wire.views import AgentView, Page, moment
+from regie_gateway.http import guard
+from regie_gateway.http.context import CurrentContext, RequestContext
+from regie_gateway.http.openapi import answers
+from regie_gateway.http.problems import Problem
+from regie_gateway.http.replies import reply
+from regie_gateway.http.requests import TokenRequest, TrimmedName
 
 router = guard.router("account")
 backends = guard.router("account", guard.Access.BACKENDS)
@@ -49,14 +49,14 @@ class TokenView(Struct):
 
 
 @router.get("/v1/agents", responses=answers(Page[AgentView]))
-async def list_agents(visit: CurrentVisit) -> Response:
-    return reply(Page(await visit.gateway.catalogue.listing(visit.caller)))
+async def list_agents(context: CurrentContext) -> Response:
+    return reply(Page(await context.gateway.catalogue.listing(context.caller)))
 
 
 @router.get("/v1/usage", responses=answers(UsageView))
-async def get_usage(visit: CurrentVisit, days: Annotated[int, Query(ge=1, le=USAGE_DAYS)] = 7) -> Response:
+async def get_usage(context: CurrentContext, days: Annotated[int, Query(ge=1, le=USAGE_DAYS)] = 7) -> Response:
     """Spending by UTC day, user and key: the tenant's or, for a user, their own."""
-    store, owner = visit.store, visit.caller.owner
+    store, owner = context.store, context.caller.owner
     limits = msgspec.structs.asdict(await tenants.limits(store, owner.tenant))
     rows = await tenants.usage(store, owner, days)
     total = Tokens(*(sum(getattr(row, name) for row in rows) for name in Tokens.__struct_fields__))
@@ -74,21 +74,21 @@ async def get_usage(visit: CurrentVisit, days: Annotated[int, Query(ge=1, le=USA
 
 
 @backends.post("/v1/tokens", responses=answers(TokenView))
-async def create_token(body: TokenRequest, visit: CurrentVisit) -> Response:
+async def create_token(body: TokenRequest, context: CurrentContext) -> Response:
     """A token for one user's browser. It dies with the key that made it."""
-    owner, expires = _user(visit, body.user), time.time() + body.ttl
-    grant = credentials.Grant(visit.caller.key, body.user, body.claims, body.agents, expires)
-    return reply(TokenView(await credentials.create_token(visit.store, owner.tenant, grant), moment(expires * 1000)))
+    owner, expires = _user(context, body.user), time.time() + body.ttl
+    grant = credentials.Grant(context.caller.key, body.user, body.claims, body.agents, expires)
+    return reply(TokenView(await credentials.create_token(context.store, owner.tenant, grant), moment(expires * 1000)))
 
 
 @backends.delete("/v1/users/{user:path}", status_code=204)
-async def erase_user(user: TrimmedName, visit: CurrentVisit) -> Response:
+async def erase_user(user: TrimmedName, context: CurrentContext) -> Response:
     """Erase the user's threads, runs and tokens. What they spent stays on the tenant's bill, under no name."""
-    await threads.erase_user(visit.store, _user(visit, user))
+    await threads.erase_user(context.store, _user(context, user))
     return Response(status_code=204)
 
 
-def _user(visit: Visit, user: str) -> Owner:
-    if visit.caller.owner.user not in (None, user):
+def _user(context: RequestContext, user: str) -> Owner:
+    if context.caller.owner.user not in (None, user):
         raise Problem("forbidden", "Regie-User names another user.")
-    return Owner(visit.caller.owner.tenant, user)
+    return Owner(context.caller.owner.tenant, user)

@@ -4,21 +4,21 @@ from functools import partial
 
 from fastapi import Response
 
-from regie_gateway import guard
-from regie_gateway.chats import Chat, find_question
-from regie_gateway.problems import Problem
+from regie_gateway.http import guard
+from regie_gateway.http.context import CurrentContext
+from regie_gateway.http.problems import Problem
 from regie_gateway.protocols.ag_ui_request import AgUiRequest
 from regie_gateway.protocols.ag_ui_stream import AgUiStream
 from regie_gateway.protocols.translation import answerable, responses
-from regie_gateway.visit import CurrentVisit
+from regie_gateway.runs.chats import Chat, find_question
 
 router = guard.router("AG-UI")
 
 
 @router.post("/v1/ag-ui/{agent}", responses=responses("AG-UI's events."), response_class=Response)
-async def ag_ui_run(agent: str, body: AgUiRequest, visit: CurrentVisit) -> Response:
+async def ag_ui_run(agent: str, body: AgUiRequest, context: CurrentContext) -> Response:
     """Answer the newest user message, or the pending calls; or, with nothing new, replay the last answer."""
-    chat, message = await Chat.of(visit, agent, body.thread_id), body.question()
+    chat, message = await Chat.of(context, agent, body.thread_id), body.question()
     if not message and not body.resume:
         raise Problem("invalid_request", "messages must hold a user message.")
     known = message and find_question(await chat.outlook(await chat.line()), message.id)
@@ -28,7 +28,9 @@ async def ag_ui_run(agent: str, body: AgUiRequest, visit: CurrentVisit) -> Respo
         return await chat.respond(joined, partial(AgUiStream, body, []))
 
     run, decisions = await chat.answering(body.decisions())
-    owes_an_answer = body.resume and run.pending and answerable(run.pending, by_backend=visit.caller.is_backend)
+    owes_an_answer = body.resume and run.pending and answerable(run.pending, by_backend=context.caller.is_backend)
     if decisions or owes_an_answer:
         return await chat.respond(await chat.confirm(run, decisions), partial(AgUiStream, body, []), decisions)
-    return await chat.respond(await visit.watch(known.run if known else run.id, 0), partial(AgUiStream, body, back_to))
+    return await chat.respond(
+        await context.watch(known.run if known else run.id, 0), partial(AgUiStream, body, back_to)
+    )

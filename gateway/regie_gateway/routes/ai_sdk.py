@@ -4,18 +4,19 @@ from typing import Any
 
 from fastapi import Response
 
-from regie.states import Status
 from regie.store import runs
-from regie.views import RunView
-from regie_gateway import guard, transcript
-from regie_gateway.chats import Chat
-from regie_gateway.openapi import answers
+from regie.wire.states import Status
+from regie.wire.views import RunView
+from regie_gateway.http import guard
+from regie_gateway.http.context import CurrentContext
+from regie_gateway.http.openapi import answers
+from regie_gateway.http.replies import reply
 from regie_gateway.protocols.ai_sdk_history import ui_message
 from regie_gateway.protocols.ai_sdk_request import UiChatRequest
 from regie_gateway.protocols.ai_sdk_stream import UiMessageStream
 from regie_gateway.protocols.translation import answerable, responses
-from regie_gateway.replies import reply
-from regie_gateway.visit import CurrentVisit
+from regie_gateway.runs import transcript
+from regie_gateway.runs.chats import Chat
 
 router = guard.router("Vercel AI SDK")
 
@@ -24,9 +25,9 @@ _IDLE: dict[int | str, dict[str, Any]] = {204: {"description": "The chat has no 
 
 
 @router.post("/v1/ai-sdk/{agent}", responses=_STREAM, response_class=Response)
-async def ai_sdk_send(agent: str, body: UiChatRequest, visit: CurrentVisit) -> Response:
+async def ai_sdk_send(agent: str, body: UiChatRequest, context: CurrentContext) -> Response:
     """Send, edit or regenerate a user's message; or answer the pending calls in the assistant's."""
-    chat, last = await Chat.of(visit, agent, body.id), body.last()
+    chat, last = await Chat.of(context, agent, body.id), body.last()
     if last.role == "user":
         replacing = body.replaces(last)
         joined = await chat.ask(last.question(body.regie), replacing=replacing, attempt=None if replacing else "")
@@ -36,30 +37,30 @@ async def ai_sdk_send(agent: str, body: UiChatRequest, visit: CurrentVisit) -> R
 
 
 @router.get("/v1/ai-sdk/{agent}/{chat_id:path}/stream", responses=_STREAM | _IDLE, response_class=Response)
-async def ai_sdk_resume(agent: str, chat_id: str, visit: CurrentVisit) -> Response:
+async def ai_sdk_resume(agent: str, chat_id: str, context: CurrentContext) -> Response:
     """Replay the newest active run from its start, then follow it."""
-    chat = await Chat.of(visit, agent, chat_id)
+    chat = await Chat.of(context, agent, chat_id)
     if not (line := await chat.line()):
         return Response(status_code=204, headers={"cache-control": "no-store"})
-    return await chat.respond(await visit.watch(line[-1], 0), UiMessageStream)
+    return await chat.respond(await context.watch(line[-1], 0), UiMessageStream)
 
 
 @router.post("/v1/ai-sdk/{agent}/{chat_id:path}/cancel", responses=answers(RunView) | _IDLE)
-async def ai_sdk_cancel(agent: str, chat_id: str, visit: CurrentVisit) -> Response:
+async def ai_sdk_cancel(agent: str, chat_id: str, context: CurrentContext) -> Response:
     """Stop the chat's active runs for good. The SDK's own `stop()` only closes the connection."""
-    run = await (await Chat.of(visit, agent, chat_id)).cancel()
+    run = await (await Chat.of(context, agent, chat_id)).cancel()
     return reply(RunView.of(run)) if run else Response(status_code=204)
 
 
 @router.get("/v1/ai-sdk/{agent}/{chat_id:path}", responses=answers(list[dict[str, Any]]))
-async def ai_sdk_history(agent: str, chat_id: str, visit: CurrentVisit) -> Response:
+async def ai_sdk_history(agent: str, chat_id: str, context: CurrentContext) -> Response:
     """The chat as `UIMessage[]`, less an answer that is being written: the resume route has all of that."""
-    chat = await Chat.of(visit, agent, chat_id)
+    chat = await Chat.of(context, agent, chat_id)
     line = await chat.line()
     messages = transcript.messages(await chat.outlook(line))
-    head = await runs.get(visit.store, line[0]) if line else None
+    head = await runs.get(context.store, line[0]) if line else None
     if head and head.status in (Status.QUEUED, Status.RUNNING) and line == [head.id]:
         messages = [message for message in messages if (message.role, message.run_id) != ("assistant", head.id)]
-    asked = head.pending if head and answerable(head.pending, by_backend=visit.caller.is_backend) else []
+    asked = head.pending if head and answerable(head.pending, by_backend=context.caller.is_backend) else []
     active = head.id if head and not head.status.ended else None
     return reply([ui_message(message, under_way=message.run_id == active, asked=asked) for message in messages])

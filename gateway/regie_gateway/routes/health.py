@@ -3,8 +3,8 @@
 from fastapi import APIRouter, Request, Response
 
 from regie_gateway.gateway import Gateway
-from regie_gateway.problems import Problem, explain
-from regie_gateway.replies import reply
+from regie_gateway.http.problems import Problem, explain
+from regie_gateway.http.replies import reply
 
 router = APIRouter(tags=["health"])
 

@@ -16,8 +16,8 @@ from regie.store import counters, overview
 from regie.store.counters import Totals
 from regie.store.overview import Overview
 from regie.store.records import NANO
-from regie_gateway import guard
-from regie_gateway.visit import CurrentVisit
+from regie_gateway.http import guard
+from regie_gateway.http.context import CurrentContext
 
 router = guard.router("operators", guard.Access.MONITORS)
 
@@ -57,9 +57,9 @@ _TOKEN_TYPES = {
 
 
 @router.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
-async def metrics(visit: CurrentVisit) -> Response:
+async def metrics(context: CurrentContext) -> Response:
     """The whole fleet's metrics, in Prometheus's text format."""
-    scrape = _Scrape(await overview.read(visit.store), await counters.totals(visit.store))
+    scrape = _Scrape(await overview.read(context.store), await counters.totals(context.store))
     return Response(generate_latest(scrape), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
 

@@ -6,14 +6,14 @@ from typing import Annotated
 import msgspec
 from fastapi import Query, Response
 
-from regie import jsontext
-from regie.events import Done, Error, ToolUse
-from regie_gateway import guard
-from regie_gateway.openapi import CHAT_STREAM, STARTS, STREAM
-from regie_gateway.replies import stream
-from regie_gateway.requests import ChatRequest, Prompt, RunRequest
-from regie_gateway.streaming import Dialect
-from regie_gateway.visit import CurrentVisit
+from regie.wire import jsontext
+from regie.wire.events import Done, Error, ToolUse
+from regie_gateway.http import guard
+from regie_gateway.http.context import CurrentContext
+from regie_gateway.http.openapi import CHAT_STREAM, STARTS, STREAM
+from regie_gateway.http.replies import stream
+from regie_gateway.http.requests import ChatRequest, Prompt, RunRequest
+from regie_gateway.relay.streaming import Dialect
 
 router = guard.router("short routes")
 event_source = guard.router("short routes", cookie=True)
@@ -39,17 +39,17 @@ def _reword(frame: re.Match[bytes]) -> bytes:
 
 
 @router.post("/chat", responses=CHAT_STREAM, response_class=Response, openapi_extra=STARTS)
-async def chat(body: ChatRequest, visit: CurrentVisit) -> Response:
+async def chat(body: ChatRequest, context: CurrentContext) -> Response:
     """One prompt, which stops the moment the client leaves.
 
     `text` is named `token`, `tool_use` is `tool_call` with `{tool}`, `max_turns` is also an `error`, and `done`
     carries `[DONE]`.
     """
     wanted = RunRequest(input=body.prompt, system=body.system, disconnect_grace=0)
-    return stream(visit, await visit.start(wanted), ChatDialect())
+    return stream(context, await context.start(wanted), ChatDialect())
 
 
 @event_source.get("/agent/stream", responses=STREAM, response_class=Response, openapi_extra=STARTS)
-async def agent_stream(q: Annotated[Prompt, Query()], visit: CurrentVisit) -> Response:
+async def agent_stream(q: Annotated[Prompt, Query()], context: CurrentContext) -> Response:
     """One prompt, for a bare `EventSource`."""
-    return stream(visit, await visit.start(RunRequest(input=q)), Dialect())
+    return stream(context, await context.start(RunRequest(input=q)), Dialect())

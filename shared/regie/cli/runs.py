@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from regie.cli.shell import Json, Name, print_json, print_table, with_store
-from regie.terminal import printable
+from regie.cli.terminal import printable
 
 if TYPE_CHECKING:
     from regie.store import Store
     from regie.store.operations import RunReport, Selection
-    from regie.views import RunView
+    from regie.wire.views import RunView
 
 app = typer.Typer(help="List, inspect and cancel runs, across tenants.", no_args_is_help=True)
 

@@ -4,7 +4,7 @@ from regie.client.client import Client, Input, RunOptions
 from regie.client.decisions import Decision, approve, deny, supply
 from regie.client.errors import ClientError, ProblemError, UnreachableError
 from regie.client.run import Run
-from regie.events import (
+from regie.wire.events import (
     Citation,
     ConfirmRequired,
     Done,
@@ -23,8 +23,8 @@ from regie.events import (
     Turn,
     Usage,
 )
-from regie.states import Status
-from regie.views import MessageView, Page, RunView, ThreadSummary, ThreadView
+from regie.wire.states import Status
+from regie.wire.views import MessageView, Page, RunView, ThreadSummary, ThreadView
 
 __all__ = [
     "Citation",

@@ -9,7 +9,7 @@ import httpx2
 from regie.client.decisions import Decision
 from regie.client.run import Run
 from regie.client.transport import Transport, header, run_path, thread_path, view
-from regie.views import Page, RunView, ThreadSummary, ThreadView
+from regie.wire.views import Page, RunView, ThreadSummary, ThreadView
 
 Input = str | Sequence[Mapping[str, Any]]
 

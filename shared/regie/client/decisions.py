@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from regie.events import PendingCall
+from regie.wire.events import PendingCall
 
 Decision = Mapping[str, Any]
 

@@ -1,6 +1,6 @@
 """What the client raises."""
 
-from regie.views import ProblemView
+from regie.wire.views import ProblemView
 
 
 class ClientError(Exception):

@@ -8,7 +8,7 @@ import httpx2
 
 from regie.client.decisions import Decision
 from regie.client.transport import Outage, Transport, run_path, view
-from regie.events import (
+from regie.wire.events import (
     ConfirmRequired,
     Done,
     Error,
@@ -22,8 +22,8 @@ from regie.events import (
     Turn,
     decode,
 )
-from regie.states import Status
-from regie.views import RunView
+from regie.wire.states import Status
+from regie.wire.views import RunView
 
 
 class Run:

@@ -11,7 +11,7 @@ import httpx2
 import msgspec
 
 from regie.client.errors import ProblemError, UnreachableError
-from regie.views import ProblemView
+from regie.wire.views import ProblemView
 
 T = TypeVar("T")
 

@@ -8,10 +8,10 @@ from itertools import accumulate
 
 from msgspec import Struct
 
-from regie.states import Status
 from regie.store import Store
 from regie.store.records import BUCKETS, NANO
-from regie.views import moment
+from regie.wire.states import Status
+from regie.wire.views import moment
 
 MAX_MINUTES = 360
 _MINUTE = 60_000

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import msgspec
 
-from regie import jsontext
 from regie.store import Store
 from regie.store.records import AgentInfo, Process
+from regie.wire import jsontext
 
 
 async def beat(store: Store, process: Process, agents: Sequence[AgentInfo]) -> bool:

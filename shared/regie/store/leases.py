@@ -8,10 +8,10 @@ from typing import Literal
 
 from msgspec import Struct
 
-from regie.reasons import Reason
-from regie.states import Status
 from regie.store import Store
 from regie.store.records import Run, Tokens
+from regie.wire.reasons import Reason
+from regie.wire.states import Status
 
 LOST, UNWATCHED, BACKOFF = "lost", "unwatched", "backoff"
 """Verdicts on a write. Any other names a budget that is spent, or starts with "error"."""

@@ -6,10 +6,10 @@ from typing import Annotated
 from pydantic import BaseModel, Field
 
 from regie.settings import AnyCase
-from regie.states import Status
 from regie.store import Store, fleet, runs
 from regie.store.records import AgentInfo
-from regie.views import Page, RunView
+from regie.wire.states import Status
+from regie.wire.views import Page, RunView
 
 
 class Criteria(BaseModel):

@@ -11,11 +11,11 @@ from pydantic import Field, StringConstraints, model_validator
 
 from regie.errors import SetupError
 from regie.settings import TENANT_NAME
-from regie.states import TRANSITIONS
 from regie.store import Store, lookup, runs
 from regie.store.keys import Scope
 from regie.store.records import Owner, Run
-from regie.views import Page, RunView, moment
+from regie.wire.states import TRANSITIONS
+from regie.wire.views import Page, RunView, moment
 
 Kind = Literal["tenant", "agent"]
 _Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]

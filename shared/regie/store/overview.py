@@ -7,10 +7,10 @@ from typing import Literal
 
 from msgspec import Struct
 
-from regie.states import Status
 from regie.store import Store, fleet, tenants
 from regie.store.keys import Scope
 from regie.store.records import AgentInfo, Process
+from regie.wire.states import Status
 
 State = Literal["paused", "no_worker", "backing_up", "held_back", "working", "idle"]
 _LONG_WAIT = 2

@@ -7,9 +7,9 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
-from regie.events import PendingCall, Usage
-from regie.states import Status
 from regie.store.keys import Scope, digest
+from regie.wire.events import PendingCall, Usage
+from regie.wire.states import Status
 
 NANO = 10**9
 """Money is counted in whole nanodollars."""

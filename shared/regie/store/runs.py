@@ -6,11 +6,11 @@ from typing import Literal, NamedTuple
 import msgspec
 from msgspec import Struct
 
-from regie.history import Question
-from regie.states import Status
 from regie.store import Store, threads
 from regie.store.records import Refusal, RefusedError, Run
 from regie.store.viewers import Seat
+from regie.wire.history import Question
+from regie.wire.states import Status
 
 _UNCLAIMED_FOR = 60
 

@@ -16,11 +16,11 @@ from redis.exceptions import NoScriptError, ResponseError
 from typing_extensions import TypeForm
 
 from regie.errors import SetupError
-from regie.reasons import Reason
 from regie.settings import Settings
-from regie.states import TRANSITIONS
 from regie.store.keys import Keys, Pattern, Scope
 from regie.store.records import BUCKETS, NANO, USAGE_DAYS, Limits
+from regie.wire.reasons import Reason
+from regie.wire.states import TRANSITIONS
 
 T = TypeVar("T")
 Command = tuple[object, ...]

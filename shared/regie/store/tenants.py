@@ -8,9 +8,9 @@ from itertools import chain
 import msgspec
 from msgspec import Struct
 
-from regie.states import Status
 from regie.store import Store
 from regie.store.records import NANO, Limits, Owner, Tokens
+from regie.wire.states import Status
 
 _EPOCH = datetime.date(1970, 1, 1)
 

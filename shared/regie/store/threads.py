@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 import msgspec
 
-from regie.history import Entry, decode_entry
 from regie.store import Store
 from regie.store.keys import Scope
 from regie.store.records import Owner, Thread
+from regie.wire.history import Entry, decode_entry
 
 PIECE_BYTES = 256 * 1024
 """Redis serves nobody else while it copies a value, so a larger question is stored as several elements."""

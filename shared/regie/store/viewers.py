@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
 
-from regie.states import Status
 from regie.store import Store
 from regie.store.records import Refusal, RefusedError
+from regie.wire.states import Status
 
 
 class Seat(Struct, frozen=True):

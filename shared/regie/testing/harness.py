@@ -18,9 +18,10 @@ import structlog
 from pydantic_settings import PydanticBaseSettingsSource
 from structlog.typing import EventDict, WrappedLogger
 
-from regie import Agent, client, launch
+from regie import Agent, client
 from regie.client import Client, Decision, Event, Input, PendingCall, RunOptions, RunView, ToolUse
-from regie.local_redis import LocalRedis
+from regie.runtime import launch
+from regie.runtime.local_redis import LocalRedis
 from regie.settings import HOUR, Settings
 from regie.store import Store, credentials, fleet, tenants
 from regie.store.records import Limits

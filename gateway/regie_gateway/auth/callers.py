@@ -1,0 +1,118 @@
+"""Who is calling: a backend with an API key, or a browser with a user token or its identity provider's JWT."""
+
+import time
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from typing import Any, Generic, Literal, TypeVar
+
+from fastapi import Request
+
+from regie.store import Store, credentials
+from regie.store.credentials import KEY_PREFIX, TOKEN_PREFIX, Role
+from regie.store.records import Owner, Run
+from regie_gateway.auth.identity_provider import IdentityProvider
+from regie_gateway.http.problems import Problem
+from regie_gateway.http.requests import MAX_NAME
+
+T = TypeVar("T")
+
+COOKIE = "regie_token"
+_REMEMBERED_FOR = 1.0
+"""Seconds, and so the longest that a revoked key goes on working."""
+
+
+@dataclass(frozen=True)
+class Caller:
+    owner: Owner
+    role: Role | Literal["user"]
+    key: str
+    """The id of the API key behind it."""
+    claims: dict[str, Any] = field(default_factory=dict)
+    agents: list[str] | None = None
+
+    @property
+    def is_backend(self) -> bool:
+        return self.role != "user"
+
+    def may_use(self, agent: str) -> bool:
+        return self.agents is None or agent.lower() in self.agents
+
+    def reaches(self, run: Run) -> bool:
+        return run.tenant == self.owner.tenant and self.owner.user in (None, run.user) and self.may_use(run.agent)
+
+
+class Authenticator:
+    def __init__(self, store: Store) -> None:
+        self._origins = store.settings.cors_origins
+        self._keys = _Recent(lambda id: credentials.get_key(store, id))
+        self._grants = _Recent(lambda token: credentials.get_grant(store, token))
+        self._provider = IdentityProvider(store.settings) if store.settings.jwt_jwks_url else None
+
+    async def identify(self, request: Request, *, allow_cookie: bool) -> Caller:
+        scheme, _, secret = request.headers.get("authorization", "").strip().partition(" ")
+        secret, user = secret.strip(), _named_user(request)
+        if not scheme and allow_cookie and COOKIE in request.cookies:
+            self._check_origin(request)
+            secret = request.cookies[COOKIE]
+        elif scheme.lower() != "bearer" or not secret:
+            raise Problem("unauthorized")
+        elif secret.startswith(KEY_PREFIX):
+            key = await self._keys.get(credentials.key_id(secret))
+            if not key or not key.matches(secret) or key.revoked:
+                raise Problem("unauthorized", "The API key is wrong, or has been revoked.")
+            return Caller(Owner(key.tenant, user), key.role, key.id)
+        caller = await self._browser(secret)
+        if user not in (None, caller.owner.user):
+            raise Problem("forbidden", "A user token cannot act for another user.")
+        return caller
+
+    async def _browser(self, token: str) -> Caller:
+        if token.startswith(TOKEN_PREFIX):
+            grant = await self._grants.get(token)
+            key = await self._keys.get(grant.key) if grant and grant.expires > time.time() else None
+            if grant and key and not key.revoked:
+                return Caller(Owner(key.tenant, grant.user), "user", key.id, grant.claims, grant.agents)
+        elif self._provider and token.count(".") == 2:
+            claims = await self._provider.verify(token)
+            return Caller(Owner(self._provider.tenant, claims["sub"]), "user", "jwt", claims)
+        raise Problem("unauthorized", "The key or token is wrong, has expired, or has been revoked.")
+
+    def _check_origin(self, request: Request) -> None:
+        """A browser sends a cookie along for any page, so the request has to show that the page is ours."""
+        headers = request.headers
+        site, origin = headers.get("sec-fetch-site"), headers.get("origin")
+        # Over plain HTTP, a same-origin request has only its Referer to show.
+        page = (origin or "/".join(headers.get("referer", "").split("/")[:3])).lower()
+        same_origin = site == "same-origin" if site else page.partition("://")[2] == headers.get("host", "?").lower()
+        if not (same_origin or (origin and page in self._origins)):
+            raise Problem("forbidden", "The cookie counts only from this origin, or one in REGIE_CORS_ORIGINS.")
+
+
+def _named_user(request: Request) -> str | None:
+    names = request.headers.getlist("regie-user")
+    if not names:
+        return None
+    try:
+        user = names[0].encode("latin-1").decode().strip()
+    except UnicodeDecodeError:
+        user = ""
+    if len(names) > 1 or not 0 < len(user) <= MAX_NAME:
+        raise Problem("invalid_request", f"Regie-User must be one name of 1 to {MAX_NAME} characters, in UTF-8.")
+    return user
+
+
+class _Recent(Generic[T]):
+    """Spares Redis a read per request. What was not found is not remembered, so a new key works at once."""
+
+    def __init__(self, load: Callable[[str], Awaitable[T | None]]) -> None:
+        self._load = load
+        self._found: dict[str, T] = {}
+        self._until = 0.0
+
+    async def get(self, name: str) -> T | None:
+        if time.monotonic() > self._until:
+            self._found, self._until = {}, time.monotonic() + _REMEMBERED_FOR
+        found = self._found
+        if name not in found and (value := await self._load(name)):
+            found[name] = value
+        return found.get(name)

@@ -1,0 +1,173 @@
+"""The bodies that callers send, and the limits on each field."""
+
+from typing import Annotated, Any, Literal, Self
+
+import msgspec
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Discriminator,
+    Field,
+    StrictBool,
+    StringConstraints,
+    Tag,
+    model_validator,
+)
+
+from regie.settings import DAY, HOUR, AnyCase
+from regie.wire.history import Block
+
+MAX_NAME = 256
+MAX_BLOCKS = 200
+MAX_ATTRIBUTES_BYTES = 16 * 1024
+MAX_SYSTEM = 100_000
+_MAX_FIELDS = 32
+
+
+def _not_blank(text: str) -> str:
+    if not text or text.isspace():
+        raise ValueError("must hold some text")
+    return text
+
+
+def _small(attributes: dict[str, Any]) -> dict[str, Any]:
+    if len(msgspec.json.encode(attributes)) > MAX_ATTRIBUTES_BYTES:
+        raise ValueError(f"may be {MAX_ATTRIBUTES_BYTES} bytes of JSON at most")
+    return attributes
+
+
+Name = Annotated[str, StringConstraints(min_length=1, max_length=MAX_NAME)]
+TrimmedName = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=MAX_NAME)]
+Prose = Annotated[str, AfterValidator(_not_blank)]
+Prompt = Annotated[str, StringConstraints(min_length=1, max_length=8000), AfterValidator(_not_blank)]
+System = Annotated[str, StringConstraints(max_length=MAX_SYSTEM), AfterValidator(_not_blank)]
+Attributes = Annotated[dict[str, Any], AfterValidator(_small)]
+Mode = Annotated[Literal["stream", "wait", "background"], AnyCase]
+
+
+class Body(BaseModel):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _few_fields(cls, value: Any) -> Any:
+        """Each unknown field is an error of its own, and thousands of them would hold up the gateway."""
+        if isinstance(value, dict) and len(value) > _MAX_FIELDS:
+            raise ValueError("has unknown fields")
+        return value
+
+
+class TextBlock(Body):
+    type: Literal["text"]
+    text: Prose
+
+
+class UrlSource(Body):
+    """The model's provider fetches it, never Régie."""
+
+    type: Literal["url"]
+    url: str = Field(pattern=r"^https?://", max_length=8000)
+
+
+class ImageData(Body):
+    type: Literal["base64"]
+    media_type: Annotated[Literal["image/jpeg", "image/png", "image/gif", "image/webp"], AnyCase]
+    data: Prose
+
+
+class PdfData(Body):
+    type: Literal["base64"]
+    media_type: Annotated[Literal["application/pdf"], AnyCase]
+    data: Prose
+
+
+class TextData(Body):
+    type: Literal["text"]
+    media_type: Annotated[Literal["text/plain"], AnyCase] = "text/plain"
+    data: Prose
+
+
+class ImageBlock(Body):
+    type: Literal["image"]
+    source: ImageData | UrlSource = Field(discriminator="type")
+
+
+class Citations(Body):
+    enabled: bool
+
+
+class DocumentBlock(Body):
+    type: Literal["document"]
+    source: PdfData | TextData | UrlSource = Field(discriminator="type")
+    title: Name | None = None
+    context: Prose | None = None
+    citations: Citations | None = None
+
+
+InputBlock = Annotated[TextBlock | ImageBlock | DocumentBlock, Field(discriminator="type")]
+Input = Annotated[
+    Annotated[Prose, Tag("text")]
+    | Annotated[list[InputBlock], Field(min_length=1, max_length=MAX_BLOCKS), Tag("blocks")],
+    Discriminator(lambda value: "blocks" if isinstance(value, list) else "text"),
+]
+
+
+class RunRequest(Body):
+    input: Input
+    agent: TrimmedName | None = None
+    thread_id: Name | None = None
+    mode: Mode = "stream"
+    disconnect_grace: float | None = Field(default=None, ge=0)
+    if_busy: Annotated[Literal["enqueue", "reject", "interrupt"], AnyCase] = "enqueue"
+    rewind_to: TrimmedName | None = None
+    system: System | None = None
+    metadata: Attributes | None = None
+
+    @model_validator(mode="after")
+    def _rewind_needs_a_thread(self) -> Self:
+        if self.rewind_to and not self.thread_id:
+            raise ValueError("rewind_to needs a thread_id")
+        return self
+
+    @property
+    def blocks(self) -> list[Block]:
+        if isinstance(self.input, str):
+            return [{"type": "text", "text": self.input}]
+        return [block.model_dump(exclude_none=True) for block in self.input]
+
+
+class DecisionRequest(Body):
+    """`approve` for a call that needs approval; `result` for a client tool, or `approve: false` to decline it."""
+
+    id: Name
+    approve: StrictBool | None = None
+    reason: str | None = Field(default=None, max_length=4000)
+    result: Any = None
+
+    @model_validator(mode="after")
+    def _one_answer(self) -> Self:
+        if "result" not in self.model_fields_set if self.approve is None else self.result is not None:
+            raise ValueError("a decision has either approve or result")
+        return self
+
+
+class ConfirmRequest(Body):
+    decisions: list[DecisionRequest] = Field(min_length=1, max_length=MAX_BLOCKS)
+    mode: Mode = "stream"
+
+
+class ChatRequest(Body):
+    prompt: Prompt
+    system: System | None = None
+
+
+class TitleRequest(Body):
+    title: TrimmedName
+
+
+class TokenRequest(Body):
+    user: TrimmedName
+    claims: Attributes = Field(default_factory=dict)
+    agents: list[Annotated[TrimmedName, AnyCase]] | None = Field(default=None, max_length=MAX_BLOCKS)
+    ttl: float = Field(default=HOUR, gt=0, le=30 * DAY, description="Seconds.")

@@ -1,0 +1,152 @@
+"""All of a gateway's viewers behind its one subscription, and the store's count of them kept true."""
+
+import asyncio
+import itertools
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import NoReturn
+
+from redis.exceptions import RedisError
+
+from regie.store import Store, viewers
+from regie.store.presence import TICK, Presence
+from regie.store.records import RefusedError
+from regie.store.viewers import Seat
+from regie_gateway.relay.viewer import Viewer
+
+_HEARTBEAT = b": ping\n\n"
+_AT_ONCE = 500
+
+
+class Hub:
+    def __init__(self, store: Store, presence: Presence) -> None:
+        self._store, self._presence = store, presence
+        self._by_run: dict[bytes, list[Viewer]] = {}
+        self._heard: dict[Viewer, tuple[int, float]] = {}
+        """Every viewer, with its cursor when it last moved or was sent a heartbeat, and when that was."""
+        self._numbers = itertools.count()
+        self._left: list[tuple[str, bool]] = []
+        self._in_doubt = False
+        self._to_report = asyncio.Event()
+        self._sending_away = False
+
+    def __len__(self) -> int:
+        return len(self._heard)
+
+    @contextmanager
+    def seating(self, run_id: str, after: int) -> Iterator[Viewer]:
+        """A viewer that already hears the run while the block asks the store to count it."""
+        viewer = Viewer(
+            self._store, Seat(self._presence.id, f"{self._presence.id}/{next(self._numbers)}"), run_id, after
+        )
+        self._by_run.setdefault(run_id.encode(), []).append(viewer)
+        self._heard[viewer] = after, time.monotonic()
+        try:
+            yield viewer
+        except RefusedError:
+            self._forget(viewer)
+            raise
+        except BaseException:  # It may have been counted, with only the reply lost.
+            self.release(viewer)
+            self.doubt()
+            raise
+        viewer.seated = True
+
+    def release(self, viewer: Viewer, *, moving: bool = False) -> None:
+        if viewer in self._heard:
+            self._forget(viewer)
+            self._left.append((viewer.seat.id, moving))
+            self._to_report.set()
+            viewer.dismiss()
+
+    def relay(self, message: bytes) -> None:
+        for run_id, after, last, frames in viewers.appends(message):
+            for viewer in self._by_run.get(run_id, ()):
+                viewer.offer(int(after), int(last), frames)
+
+    def doubt(self) -> None:
+        """Messages may have been missed, and the store may have the wrong viewers."""
+        self._in_doubt = True
+        self._to_report.set()
+
+    def send_away(self, *, everyone: bool = False) -> None:
+        """End the streams that will resume on another gateway. The others go on for as long as they may."""
+        self._sending_away = True
+        for viewer in list(self._heard):
+            # Before its first event a client has no id to resume by, and would start the run again.
+            if everyone or (viewer.resumable and viewer.seated and viewer.cursor > 0):
+                self.release(viewer, moving=True)
+
+    async def report_forever(self) -> NoReturn:
+        while True:
+            await self._to_report.wait()
+            self._to_report.clear()
+            try:
+                await self.report()
+            except RedisError:
+                self.doubt()
+                await asyncio.sleep(TICK)
+
+    async def report(self) -> None:
+        gateway = self._presence.id
+        while left := self._left[:_AT_ONCE]:
+            await viewers.attend(self._store, gateway, left=left)
+            del self._left[: len(left)]
+        if self._in_doubt:
+            self._in_doubt = False
+            counted = await viewers.seated(self._store, gateway)
+            here = {viewer.seat.id: viewer for viewer in self._heard}
+            ghosts = counted - here.keys() - {seat for seat, _ in self._left}
+            missing = [(seat, one.run_id) for seat, one in here.items() if one.seated and seat not in counted]
+            await viewers.attend(self._store, gateway, left=[(ghost, False) for ghost in ghosts], present=missing)
+            self._catch_up()
+
+    async def tend_forever(self) -> NoReturn:
+        """Heartbeats and queue positions for all viewers, on one timer."""
+        tick = 0
+        while True:
+            await asyncio.sleep(TICK)
+            tick += 1
+            if self._sending_away:
+                self.send_away()
+            if not self._presence.listening.is_set() and self._presence.reachable:
+                self._catch_up()
+            quiet = self._keep_alive()
+            with suppress(RedisError):
+                await self._tell_positions([one for one in quiet if one.position == 0 or tick % 4 == 0])
+
+    def _keep_alive(self) -> list[Viewer]:
+        """Returns the viewers that have heard nothing since the last tick, and whose run may be queued."""
+        now, every, quiet = time.monotonic(), self._store.settings.heartbeat_seconds, []
+        for viewer, (cursor, since) in self._heard.items():
+            if viewer.cursor != cursor:
+                self._heard[viewer] = viewer.cursor, now
+                continue
+            if now - since >= every - TICK:
+                self._heard[viewer] = cursor, now
+                viewer.aside(_HEARTBEAT)
+            if viewer.seated and viewer.position is not None:
+                quiet.append(viewer)
+        return quiet
+
+    async def _tell_positions(self, queued: list[Viewer]) -> None:
+        for start in range(0, len(queued), _AT_ONCE):
+            batch = [(viewer, viewer.cursor) for viewer in queued[start : start + _AT_ONCE]]
+            positions = await viewers.positions(self._store, [viewer.run_id for viewer, _ in batch])
+            for (viewer, cursor), position in zip(batch, positions, strict=True):
+                if not position:
+                    viewer.position = None
+                elif position != viewer.position and viewer.cursor == cursor:
+                    viewer.tell_position(position)
+
+    def _catch_up(self) -> None:
+        for viewer in self._heard:
+            viewer.fall_behind()
+
+    def _forget(self, viewer: Viewer) -> None:
+        del self._heard[viewer]
+        others = self._by_run[viewer.run_id.encode()]
+        others.remove(viewer)
+        if not others:
+            del self._by_run[viewer.run_id.encode()]

@@ -1,0 +1,108 @@
+"""One reader of one run: live frames while it keeps up, and the log whenever it has missed any."""
+
+import asyncio
+
+from redis.exceptions import RedisError
+
+from regie.store import Store, viewers
+from regie.store.presence import TICK
+from regie.store.viewers import Seat
+from regie.wire.events import Done, Error, Queued, Usage
+from regie.wire.reasons import Reason
+from regie.wire.states import Status
+
+_BUFFER_BYTES = 256 * 1024
+_DONE = b"\nevent: done\n"
+_LOST = (
+    Error(Reason.DATA_LOST, Reason.DATA_LOST.message).encode() + Done(Status.FAILED, None, Usage()).encode()
+).encode()
+
+
+class Viewer:
+    def __init__(self, store: Store, seat: Seat, run_id: str, cursor: int) -> None:
+        self.seat, self.run_id = seat, run_id
+        self.cursor = cursor
+        """The number of the last event that it has taken in."""
+        self.behind = False
+        """Whether the log may have events past the cursor."""
+        self.seated = False
+        """Whether the store has counted it."""
+        self.done = False
+        self.dismissed = False
+        self.resumable = True
+        """Whether its client comes back by itself when the stream is ended early."""
+        self.position: int | None = None
+        """Its last known place in the queue, 0 if none yet, and None once the run is under way."""
+        self._store = store
+        self._buffer = bytearray()
+        self._waiter: asyncio.Future[None] | None = None
+
+    def offer(self, after: int, last: int, frames: bytes) -> None:
+        """Frames that follow event `after`. Unless they are the very next and there is room, the log has them."""
+        if after == self.cursor and not self.done and len(self._buffer) < _BUFFER_BYTES:
+            self._buffer += frames
+            self.cursor = last
+            self.done = _DONE in frames
+        elif last > self.cursor:
+            self.behind = True
+        self._wake()
+
+    def aside(self, frame: bytes) -> bool:
+        """Whether it took a frame that is not in the log. A viewer with anything unread does without it."""
+        if self._buffer or self.done:
+            return False
+        self._buffer += frame
+        self._wake()
+        return True
+
+    def tell_position(self, position: int) -> None:
+        if self.cursor > 0 and self.aside(Queued(position).encode().encode()):  # `run` is always first.
+            self.position = position
+
+    def fall_behind(self) -> None:
+        self.behind = True
+        self._wake()
+
+    def dismiss(self) -> None:
+        self.dismissed = True
+        self._wake()
+
+    @property
+    def is_over(self) -> bool:
+        return (self.done or self.dismissed) and not self._buffer
+
+    async def read(self) -> bytes | None:
+        """The next whole frames, or None when the stream is over."""
+        while not self._buffer:
+            if self.is_over:
+                return None
+            if self.behind:
+                await self._catch_up()
+            else:
+                self._waiter = asyncio.get_running_loop().create_future()
+                await self._waiter
+        return self.take()
+
+    def take(self) -> bytes:
+        """The frames that are ready, which may be none."""
+        frames = bytes(self._buffer)
+        self._buffer.clear()
+        return frames
+
+    async def _catch_up(self) -> None:
+        self.behind, after = False, self.cursor
+        try:
+            page = await viewers.read(self._store, self.run_id, after)
+        except RedisError:
+            self.behind = True
+            await asyncio.sleep(TICK)
+            return
+        if page.lost:
+            self.offer(after, after + 1, _LOST)
+        elif page.frames:
+            self.offer(after, page.last, page.frames.encode())
+            self.behind |= page.more
+
+    def _wake(self) -> None:
+        if self._waiter and not self._waiter.done():
+            self._waiter.set_result(None)

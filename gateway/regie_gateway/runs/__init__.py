@@ -1,0 +1,1 @@
+"""What a request can do to runs and threads, whichever protocol it speaks."""

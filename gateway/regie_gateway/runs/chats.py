@@ -1,0 +1,105 @@
+"""A thread as a frontend library sees it: named by the client, and addressed by message ids instead of runs."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+from fastapi import Response
+
+from regie.store import runs, threads
+from regie.store.keys import digest
+from regie.store.records import Run
+from regie.wire.history import Entry, Question
+from regie_gateway.http.context import Joined, RequestContext
+from regie_gateway.http.problems import Problem
+from regie_gateway.http.replies import stream
+from regie_gateway.http.requests import DecisionRequest, RunRequest
+from regie_gateway.protocols.posted import PostedMessage, checked, question_id
+from regie_gateway.protocols.translation import Translation
+
+
+@dataclass(frozen=True)
+class Chat:
+    context: RequestContext
+    agent: str
+    id: str
+
+    @classmethod
+    async def of(cls, context: RequestContext, agent: str, id: str) -> Self:
+        chosen = await context.gateway.catalogue.choose(agent.strip(), context.caller)
+        thread = await threads.get(context.store, context.caller.owner, id)
+        if thread and thread.agent != chosen.name:
+            raise Problem("thread_has_other_agent")
+        return cls(context, chosen.name, id)
+
+    async def line(self) -> list[str]:
+        return await threads.line(self.context.store, self.context.caller.owner, self.id)
+
+    async def history(self) -> list[Entry]:
+        return await threads.history(self.context.store, self.context.caller.owner.name(self.id))
+
+    async def outlook(self, line: list[str]) -> list[Entry]:
+        """The history as it will be once the runs in line have started."""
+        unasked = await threads.unasked(self.context.store, line)
+        entries = await self.history()  # Read second, so that a run that starts meanwhile is in one or the other.
+        for question in unasked:
+            if isinstance(question, Question) and question not in entries:
+                replaced = find_question(entries, question.label)
+                entries = [*entries[: entries.index(replaced) if replaced else None], question]
+        return entries
+
+    async def ask(self, message: PostedMessage, *, replacing: bool = False, attempt: str | None = "") -> Joined:
+        """The same message in the same `attempt` joins its run again. With None it is always a new one."""
+        fields = {**message.options, "input": message.blocks, "agent": self.agent, "thread_id": self.id}
+        if replacing:
+            replaced = find_question(await self.history(), message.id)
+            fields |= {"if_busy": "interrupt", "rewind_to": replaced and replaced.run}
+        wanted = checked(RunRequest, fields, "the message")
+        once = digest(self.id, message.id, message.blocks, attempt) if message.id and attempt is not None else None
+        try:
+            return await self.context.start(wanted, label=message.id, once=once)
+        except Problem as problem:
+            if not once or problem.view.code != "run_not_found":
+                raise
+        return await self.context.start(wanted, label=message.id)  # Its first run was erased with the thread.
+
+    async def answering(self, offered: Sequence[DecisionRequest]) -> tuple[Run, list[DecisionRequest]]:
+        """The run that these are for, and those of them that answer its pause, or repeat an answer."""
+        line = await self.line()
+        run_id = line[0] if line else next((entry.run for entry in reversed(await self.history())), None)
+        if not run_id:
+            raise Problem("run_not_waiting")
+        run = await self.context.run(run_id)
+        pending, decided = {call.id for call in run.pending}, {decision.id for decision in run.decisions}
+        return run, [one for one in offered if one.id in pending] or [one for one in offered if one.id in decided]
+
+    async def confirm(self, run: Run, decisions: list[DecisionRequest]) -> Joined:
+        if not decisions and not run.pending:
+            raise Problem("run_not_waiting")
+        return await self.context.confirm(run, decisions)
+
+    async def cancel(self) -> Run | None:
+        """Stop every run in line, the newest first so that none of them starts. Returns the newest."""
+        stopped = [await runs.cancel(self.context.store, run_id) for run_id in reversed(await self.line())]
+        return next(iter(stopped), None)
+
+    async def respond(
+        self, joined: Joined, translation: Callable[..., Translation], answers: Sequence[DecisionRequest] = ()
+    ) -> Response:
+        viewer, hub = joined.viewer, self.context.gateway.hub
+        try:
+            replay_to = (await self.context.run(joined.run_id)).seq if viewer and viewer.behind else 0
+        except BaseException:
+            if viewer:
+                hub.release(viewer)
+            raise
+        supplied = [answer.id for answer in answers if answer.approve is None]
+        dialect = translation(
+            joined.run_id, backend=self.context.caller.is_backend, replay_to=replay_to, supplied=supplied
+        )
+        return stream(self.context, joined, dialect)
+
+
+def find_question(entries: Sequence[Entry], message_id: str | None) -> Question | None:
+    questions = (entry for entry in reversed(entries) if isinstance(entry, Question))
+    return next((question for question in questions if question_id(question) == message_id), None)

@@ -1,0 +1,82 @@
+"""A thread as its caller may see it: what the streams showed, and nothing that they hid. No I/O."""
+
+from collections.abc import Iterable, Iterator
+
+import msgspec
+
+from regie.wire.history import (
+    SERVER_CALLS,
+    Block,
+    Entry,
+    Exchange,
+    Partial,
+    Question,
+    ToolCall,
+    moments,
+    public_citation,
+    server_call_failed,
+)
+from regie.wire.views import MessageView
+
+
+def messages(entries: Iterable[Entry]) -> list[MessageView]:
+    """Each run gives its question and, if it said or did anything, one answer."""
+    views: list[MessageView] = []
+    server_calls: dict[str, str] = {}
+
+    def answer_of(run: str) -> MessageView:
+        if views[-1].role != "assistant":
+            views.append(MessageView("assistant", run, []))
+        return views[-1]
+
+    for moment in list(moments(entries)):
+        match moment:
+            case Question():
+                views.append(MessageView("user", moment.run, moment.content, label=moment.label))
+            case Exchange() if blocks := list(_visible(moment, server_calls)):
+                answer_of(moment.answer.run).content += blocks
+            case Partial():
+                answer_of(moment.run).content.append({"type": "text", "text": moment.text})
+                views[-1].partial = True
+    for view in views:
+        view.text = "".join(block["text"] for block in view.content if block["type"] == "text")
+    return views
+
+
+def _visible(exchange: Exchange, server_calls: dict[str, str]) -> Iterator[Block]:
+    answer = exchange.answer
+    for block in answer.content:
+        kind = block["type"]
+        if kind in answer.shows and block[kind]:
+            sources = [public_citation(citation) for citation in block.get("citations") or ()]
+            yield {"type": kind, "text": block[kind]} | ({"citations": sources} if sources else {})
+        elif kind in SERVER_CALLS:
+            server_calls[block["id"]] = block["name"]
+            yield {
+                "type": "tool_use",
+                "id": block["id"],
+                "name": block["name"],
+                "input": block["input"],
+                "server": True,
+            }
+        elif name := server_calls.get(block.get("tool_use_id", "")):
+            yield {
+                "type": "tool_result",
+                "id": block["tool_use_id"],
+                "name": name,
+                "is_error": server_call_failed(block),
+            }
+    for call in exchange.calls.values():
+        yield {"type": "tool_use", "id": call.id, "name": call.name, "input": call.input}
+    yield from filter(None, map(_outcome, exchange.calls.values()))
+    if answer.output_json:
+        yield {"type": "result", "output": msgspec.json.decode(answer.output_json)}
+
+
+def _outcome(call: ToolCall) -> Block | None:
+    block = {"type": "tool_result", "id": call.id, "name": call.name}
+    if call.decided and not call.decided.approve:
+        return block | {"is_error": True, "denied": True}
+    if returned := call.returned:
+        return block | {"is_error": returned.is_error} | ({"content": returned.content} if returned.shown else {})
+    return None

@@ -1,0 +1,188 @@
+"""The events of a run, and their form on the wire.
+
+A frame is `id: <run>:<number>`, `event: <name>` and `data: <one line of JSON>`. Redis adds the id as it
+appends the frame to the run's log; from there to the client it is bytes.
+"""
+
+import re
+from collections.abc import Iterator
+from typing import Any, ClassVar, Literal, NamedTuple, Self
+
+import msgspec
+from msgspec import UNSET, Struct, UnsetType
+
+from regie.wire import jsontext
+from regie.wire.states import Status
+
+
+class Event(Struct, frozen=True):
+    event: ClassVar[str]
+
+    def encode(self) -> str:
+        """The frame, less its id."""
+        return f"event: {self.event}\ndata: {jsontext.dumps(self)}\n\n"
+
+
+class RunStarted(Event, frozen=True):
+    """Always first, and written at admission."""
+
+    event = "run"
+    run_id: str
+    thread_id: str | None
+    agent: str
+
+
+class Queued(Event, frozen=True):
+    """The run has to wait. It has no id and is not stored."""
+
+    event = "queued"
+    position: int
+
+
+class Turn(Event, frozen=True):
+    """A model call starts."""
+
+    event = "turn"
+    turn: int
+
+
+class Thinking(Event, frozen=True):
+    """A piece of summarised reasoning, for agents with `show_thinking`."""
+
+    event = "thinking"
+    text: str
+
+
+class Text(Event, frozen=True):
+    """A piece of the answer."""
+
+    event = "text"
+    text: str
+
+
+class Citation(Event, frozen=True):
+    """A source for `text`, which has just been sent."""
+
+    event = "citation"
+    text: str
+    citation: dict[str, Any]
+
+
+class Reset(Event, frozen=True):
+    """Drop what came since that `turn` event: the call is being made again, or was refused."""
+
+    event = "reset"
+    turn: int
+    reason: str
+
+
+class ToolUse(Event, frozen=True, omit_defaults=True):
+    """The model calls a tool. `server` marks one that the model's provider runs."""
+
+    event = "tool_use"
+    id: str
+    name: str
+    input: dict[str, Any]
+    server: bool = False
+
+
+class Progress(Event, frozen=True, omit_defaults=True):
+    """From a tool (`id`, `name`, `message`, `data`), or how many `characters` of output are written."""
+
+    event = "progress"
+    id: str | None = None
+    name: str | None = None
+    message: str | None = None
+    data: dict[str, Any] | None = None
+    characters: int | None = None
+
+
+class ToolResult(Event, frozen=True):
+    """A call has its result. `content` is there only for tools with `show_result`."""
+
+    event = "tool_result"
+    id: str
+    name: str
+    is_error: bool
+    content: str | list[dict[str, Any]] | UnsetType = UNSET
+    denied: Literal[True] | UnsetType = UNSET
+
+
+class PendingCall(Struct, frozen=True, omit_defaults=True):
+    """A call that waits for the caller. With `approver` "backend", only an API key may answer it."""
+
+    id: str
+    name: str
+    input: dict[str, Any]
+    needs: Literal["approval", "result"]
+    approver: Literal["user", "backend"] = "user"
+
+
+class ConfirmRequired(Event, frozen=True):
+    """The run pauses until these calls are answered. `done` follows, with status `waiting`."""
+
+    event = "confirm_required"
+    calls: list[PendingCall]
+
+
+class Usage(Event, frozen=True):
+    """What one model call cost or, in `done`, the whole run. A call that was cut short is `estimated`."""
+
+    event = "usage"
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cache_creation_input_tokens: int = 0
+    cache_read_input_tokens: int = 0
+    cost_usd: float = 0.0
+    estimated: bool = False
+
+
+class Result(Event, frozen=True):
+    """The structured output, validated against the agent's model."""
+
+    event = "result"
+    output: Any
+
+
+class Error(Event, frozen=True):
+    """The run failed, for a stable `reason`. `done` follows."""
+
+    event = "error"
+    reason: str
+    message: str
+
+
+class Done(Event, frozen=True):
+    """The last event of a stream."""
+
+    event = "done"
+    status: Status
+    stop_reason: str | None
+    usage: Usage
+
+
+EVENTS = {kind.event: kind for kind in Event.__subclasses__()}
+_DECODERS = {name.encode(): msgspec.json.Decoder(kind) for name, kind in EVENTS.items()}
+_FRAME = re.compile(rb"^(?:id: (.*)\n)?event: (.*)\ndata: (.*)\n\n", re.MULTILINE)
+
+
+class Frame(NamedTuple):
+    id: str | None
+    event: Event
+
+
+def decode(frames: bytes) -> Iterator[Frame]:
+    """The events in whole frames. Comments, and events that this release does not know, are passed over."""
+    for event_id, name, data in _FRAME.findall(frames):
+        if decoder := _DECODERS.get(name):
+            yield Frame(event_id.decode() or None, decoder.decode(data))
+
+
+class EventId(NamedTuple):
+    run: str
+    number: int
+
+    @classmethod
+    def parse(cls, text: str) -> Self | None:
+        match = re.fullmatch(r"(run_[0-9a-f]+):([0-9]{1,12})", text.strip())
+        return cls(match[1], int(match[2])) if match else None

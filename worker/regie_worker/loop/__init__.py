@@ -1,0 +1,1 @@
+"""The agent loop, from a claimed run to its end or pause."""

@@ -1,0 +1,112 @@
+"""The agent loop: call the model, run the tools that it asks for, and repeat until it has answered.
+
+Where a run stands is read from its entries, so a fresh run, a confirmed one and a takeover all start here.
+"""
+
+from typing import Literal
+
+import structlog
+from pydantic import BaseModel, ValidationError
+
+from regie.store.leases import CloseTurn, Finish, Pause, Step
+from regie.store.records import Held
+from regie.wire import jsontext
+from regie.wire.events import ConfirmRequired, PendingCall, Result, ToolUse
+from regie.wire.history import PAUSED, Answer, Exchange, Note, Withdrawn, moments
+from regie.wire.reasons import Reason
+from regie.wire.states import Status
+from regie_worker.loop.attempt import Attempt, failed
+from regie_worker.loop.turns import Reply, Turns
+from regie_worker.tools.calls import Calls
+from regie_worker.tools.invoke import invoke
+
+log = structlog.get_logger()
+
+_DISCARDED = {"refusal": Reason.REFUSAL, "schema_enforcement_failed": Reason.INVALID_OUTPUT}
+
+
+async def advance(attempt: Attempt, turns: Turns, calls: Calls) -> Step:
+    """Take the run as far as it can go, and return the step that ends or pauses it."""
+    await _add_context(attempt)
+    while True:
+        exchanges = [moment for moment in list(moments(attempt.own_entries)) if isinstance(moment, Exchange)]
+        if exchanges and (pending := await calls.settle(exchanges[-1].calls.values())):
+            return _pause(attempt, pending)
+        turn = len(exchanges) + 1
+        reply = await turns.take(attempt, turn)
+        if ending := _conclude(attempt, reply, is_last_turn=turn >= attempt.agent.max_turns):
+            return ending
+
+
+async def _add_context(attempt: Attempt) -> None:
+    only_the_question = len(attempt.own_entries) == 1
+    if attempt.agent.context and only_the_question and (text := await invoke(attempt.agent.context, attempt.context)):
+        attempt.record(Note(attempt.run.id, jsontext.mend(str(text))))
+
+
+def _conclude(attempt: Attempt, reply: Reply, *, is_last_turn: bool) -> Finish | None:
+    """Store the reply, and return the run's ending if this is it. It never awaits, so all is one write."""
+    stop_reason, output = reply.message.stop_reason, attempt.agent.output
+    if stop_reason in _DISCARDED:
+        return _discard(attempt, reply, _DISCARDED[stop_reason])
+
+    uses = [block for block in reply.message.content if block["type"] == "tool_use" and stop_reason == "tool_use"]
+    if uses or stop_reason in PAUSED:
+        if is_last_turn:
+            _keep(attempt, reply, "max_turns")
+            return failed(Reason.INVALID_OUTPUT, "max_turns") if output else Finish(Status.COMPLETED, "max_turns")
+        _keep(attempt, reply, stop_reason)
+        for use in uses:
+            attempt.journal.emit(ToolUse(use["id"], use["name"], use["input"]))
+        return None
+
+    if output:
+        return _deliver(attempt, reply, output)
+    _keep(attempt, reply, stop_reason)
+    return Finish(Status.COMPLETED, stop_reason)
+
+
+def _deliver(attempt: Attempt, reply: Reply, output: type[BaseModel]) -> Finish:
+    stop_reason = reply.message.stop_reason
+    if stop_reason not in ("end_turn", "stop_sequence"):
+        return _discard(attempt, reply, Reason.INVALID_OUTPUT)
+    texts = [block["text"] for block in reply.message.content if block["type"] == "text" and block["text"].strip()]
+    try:
+        result = output.model_validate_json(texts[-1] if texts else "").model_dump(mode="json", by_alias=True)
+    except ValidationError as invalid:
+        log.warning("invalid output", faults=[(*fault["loc"], fault["type"]) for fault in invalid.errors()[:10]])
+        return _discard(attempt, reply, Reason.INVALID_OUTPUT)
+    output_json = jsontext.dumps(result)
+    _keep(attempt, reply, stop_reason, output_json)
+    attempt.journal.emit(Result(result))
+    return Finish(Status.COMPLETED, stop_reason, output_json=output_json)
+
+
+def _keep(attempt: Attempt, reply: Reply, stop_reason: str, output_json: str | None = None) -> None:
+    agent, message = attempt.agent, reply.message
+    shows: list[Literal["text", "thinking"]] = ["thinking"] if agent.show_thinking else []
+    attempt.record(
+        Answer(
+            attempt.run.id,
+            message.content,
+            stop_reason,
+            reply.definition,
+            attempt.definition.features,
+            shows if agent.output else [*shows, "text"],
+            message.container,
+            output_json,
+        )
+    )
+    attempt.journal.step(CloseTurn(reply.tokens, text=reply.shown_text))
+
+
+def _discard(attempt: Attempt, reply: Reply, reason: Reason) -> Finish:
+    attempt.journal.step(CloseTurn(reply.tokens, reset=reason))
+    if reason is Reason.REFUSAL:
+        attempt.record(Withdrawn(attempt.run.id))
+    return failed(reason, reply.message.stop_reason)
+
+
+def _pause(attempt: Attempt, pending: list[PendingCall]) -> Pause:
+    attempt.journal.emit(ConfirmRequired(pending))
+    return Pause(jsontext.dumps([Held(call.id, call.approver == "backend", jsontext.dumps(call)) for call in pending]))

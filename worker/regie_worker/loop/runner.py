@@ -1,0 +1,70 @@
+"""A claimed run, from its first read to its last write."""
+
+import asyncio
+from contextlib import suppress
+
+import structlog
+from opentelemetry.trace import SpanKind
+
+from regie.runtime import tracing
+from regie.store import Store, threads
+from regie.store.leases import Finish, Step
+from regie.store.presence import persist
+from regie.store.records import Run
+from regie.wire.history import Entry, decode_entry
+from regie.wire.reasons import Reason
+from regie_worker.loop import agent_loop
+from regie_worker.loop.attempt import Attempt, Interrupted, failed
+from regie_worker.loop.turns import Turns
+from regie_worker.model.definition import Definition
+from regie_worker.queue.journal import Journal, LeaseLostError
+from regie_worker.tools.calls import Calls
+
+log = structlog.get_logger()
+
+
+class Runner:
+    def __init__(self, store: Store, definitions: dict[str, Definition], turns: Turns, draining: asyncio.Event) -> None:
+        self._store, self._definitions, self._turns, self._draining = store, definitions, turns, draining
+
+    async def __call__(self, journal: Journal) -> None:
+        run, brief = journal.run, journal.run.brief
+        structlog.contextvars.bind_contextvars(
+            run_id=run.id, request_id=brief.request_id, agent=run.agent, tenant=run.tenant
+        )
+        about = {"gen_ai.agent.name": run.agent, "regie.run_id": run.id}
+        with tracing.span(f"queue {run.agent}", {**about}, parent=brief.traceparent, start_ms=run.enqueued):
+            pass
+        with (
+            tracing.span(
+                f"invoke_agent {run.agent}", {**about}, parent=brief.traceparent, kind=SpanKind.CONSUMER
+            ) as span,
+            suppress(LeaseLostError),
+        ):
+            last = await self._advance(journal)
+            if isinstance(last, Finish) and last.error:
+                tracing.fail(span, last.error.value)
+                log.warning("run failed", reason=last.error.value)
+            await journal.close(last)
+
+    async def _advance(self, journal: Journal) -> Step:
+        try:
+            entries = await self._history(journal.run)
+            if not entries or entries[-1].run != journal.run.id:
+                return failed(Reason.DATA_LOST)
+            attempt = Attempt(journal, self._definitions[journal.run.agent], entries, self._draining)
+            return await agent_loop.advance(
+                attempt, self._turns, Calls(attempt, self._store.settings.max_tool_result_chars)
+            )
+        except Interrupted as interruption:
+            return interruption.last
+        except LeaseLostError:
+            raise
+        except (Exception, SystemExit):
+            log.exception("unexpected error")
+            return failed(Reason.INTERNAL)
+
+    async def _history(self, run: Run) -> list[Entry]:
+        if run.only_entry_json:
+            return [decode_entry(run.only_entry_json)]
+        return await persist(lambda: threads.history(self._store, run.history))

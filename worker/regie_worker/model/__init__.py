@@ -1,0 +1,1 @@
+"""Model calls: building the request, reading the stream, and pricing it."""

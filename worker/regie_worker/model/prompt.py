@@ -1,0 +1,144 @@
+"""From a thread's entries to messages that the API accepts, whatever interrupted the thread. No I/O.
+
+Appending entries never changes the messages before the last answer, which the prompt cache and the
+signatures of thinking blocks both depend on.
+"""
+
+from collections.abc import Iterable, Sequence
+from itertools import groupby
+from typing import Literal, TypedDict
+
+from regie.wire.history import (
+    PAUSED,
+    SERVER_CALLS,
+    THINKING,
+    Answer,
+    Block,
+    Entry,
+    Exchange,
+    Moment,
+    Note,
+    Partial,
+    Question,
+    ToolCall,
+    Withdrawn,
+    moments,
+)
+
+NOT_RUN = "The call did not run, because the run was stopped first."
+OUTCOME_UNKNOWN = "The call was started and then interrupted, so its outcome is unknown: it may have taken effect."
+WITHHELD = "The call ended, and need not be made again, but its result could not be sent to you."
+
+
+class ApiMessage(TypedDict):
+    role: Literal["user", "assistant"]
+    content: list[Block]
+
+
+def build_messages(entries: Sequence[Entry], definition: str, features: str) -> list[ApiMessage]:
+    """The messages for the next call of the run that made the last entry, under the agent with these digests."""
+    messages: list[ApiMessage] = []
+    for run, group in groupby(list(moments(entries)), key=_run_of):
+        happened = list(group)
+        stranded = set() if run == entries[-1].run else _unanswered_server_calls(happened)
+        prefix_changed = False
+        for moment in happened:
+            match moment:
+                case Question():
+                    _say(messages, "user", moment.content)
+                case Note():
+                    _say(messages, "user", [_text(moment.text)])
+                case Partial():
+                    _say(messages, "assistant", [_text(moment.text)])
+                case Withdrawn():
+                    _withdraw(messages)
+                case Exchange(answer) if answer.features != features:
+                    _exchange(messages, moment, _portable(messages, answer), keep_thinking=False)
+                case Exchange(answer):
+                    blocks = [block for block in answer.content if not (stranded and _belongs_to(stranded, block))]
+                    prefix_changed |= len(blocks) < len(answer.content)
+                    is_bound = answer.definition == definition and not prefix_changed
+                    _exchange(messages, moment, blocks, keep_thinking=is_bound)
+    return messages
+
+
+def _exchange(messages: list[ApiMessage], exchange: Exchange, blocks: list[Block], *, keep_thinking: bool) -> None:
+    said = []
+    for block in blocks:
+        if block["type"] == "tool_use" and block["id"] not in exchange.calls:
+            keep_thinking = False  # The turn stopped for another reason, so it never ran. What follows is bound to it.
+        elif (keep_thinking or block["type"] not in THINKING) and not _is_blank(block):
+            said.append(block)
+    while said and said[-1]["type"] in THINKING:
+        said.pop()
+    _say(messages, "assistant", said)
+    if exchange.calls:
+        _say(messages, "user", [_result(exchange.calls[b["id"]]) for b in said if b["type"] == "tool_use"])
+
+
+def _result(call: ToolCall) -> Block:
+    if call.returned:
+        return _result_block(call.id, call.returned.content, is_error=call.returned.is_error)
+    if call.decided and not call.decided.approve:
+        return _result_block(call.id, call.decided.denial, is_error=True)
+    return _result_block(call.id, OUTCOME_UNKNOWN if call.started else NOT_RUN, is_error=True)
+
+
+def _result_block(call_id: str, content: str | list[Block], *, is_error: bool) -> Block:
+    block = {"type": "tool_result", "tool_use_id": call_id, "content": content}
+    return block | {"is_error": True} if is_error else block
+
+
+def _say(messages: list[ApiMessage], role: Literal["user", "assistant"], blocks: Iterable[Block]) -> None:
+    if content := [block for block in blocks if not _is_blank(block)]:
+        if messages and messages[-1]["role"] == role:
+            messages[-1]["content"] += content
+        else:
+            messages.append({"role": role, "content": content})
+
+
+def _withdraw(messages: list[ApiMessage]) -> None:
+    if messages and messages[-1]["role"] == "user":
+        results = [block for block in messages.pop()["content"] if block["type"] == "tool_result"]
+        _say(messages, "user", [block | {"content": WITHHELD} for block in results])
+
+
+def _unanswered_server_calls(happened: list[Moment]) -> set[str]:
+    blocks = [block for moment in happened if isinstance(moment, Exchange) for block in moment.answer.content]
+    return {b["id"] for b in blocks if b["type"] in SERVER_CALLS} - {b.get("tool_use_id") for b in blocks}
+
+
+def _belongs_to(stranded: set[str], block: Block) -> bool:
+    """Whether it is one of those server calls, or stems from one. It notes the ids of those that do."""
+    if stranded.isdisjoint((block.get("id"), block.get("tool_use_id"), (block.get("caller") or {}).get("tool_id"))):
+        return False
+    if "id" in block:
+        stranded.add(block["id"])
+    return True
+
+
+def _portable(messages: list[ApiMessage], answer: Answer) -> list[Block]:
+    """What any request may hold, whatever its server tools and betas. A summary takes the place of `messages`."""
+    blocks: list[Block] = []
+    for block in answer.content:
+        match block:
+            case {"type": "compaction", "content": str(summary)}:
+                messages[:], blocks = [{"role": "user", "content": [_text(f"The conversation so far:\n{summary}")]}], []
+            case {"type": "text"}:
+                blocks.append(_text(block["text"]))
+            case {"type": "tool_use"}:
+                blocks.append({name: block[name] for name in ("type", "id", "name", "input")})
+    # A paused turn cannot go on without the features that it paused in, so it is made again.
+    return [] if answer.stop_reason in PAUSED else blocks
+
+
+def _run_of(moment: Moment) -> str:
+    return moment.answer.run if isinstance(moment, Exchange) else moment.run
+
+
+def _text(text: str) -> Block:
+    return {"type": "text", "text": text}
+
+
+def _is_blank(block: Block) -> bool:
+    return block["type"] == "text" and (not block["text"] or block["text"].isspace())

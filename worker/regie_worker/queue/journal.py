@@ -1,0 +1,136 @@
+"""What a run has to tell the store. The flusher writes it."""
+
+import asyncio
+import time
+from collections.abc import Awaitable
+from typing import TYPE_CHECKING
+
+import structlog
+
+from regie.store import leases
+from regie.store.leases import Events, Record, Step, Write
+from regie.store.records import Run
+from regie.wire import jsontext
+from regie.wire.events import Event, Text, Thinking
+from regie.wire.history import Entry
+
+if TYPE_CHECKING:
+    from regie_worker.queue.flusher import Flusher
+
+log = structlog.get_logger()
+
+_BACKLOG = 256
+"""Unwritten events at which a tool that reports progress has to wait. Text is bounded by `max_tokens`."""
+
+
+class LeaseLostError(Exception):
+    """The run has ended or has another worker. Nothing more may be done for it here."""
+
+
+class Journal:
+    """Adding never blocks. All that is added between two awaits is written together, or not at all."""
+
+    def __init__(self, run: Run, flusher: "Flusher") -> None:
+        assert run.lease
+        self.run, self.lease = run, run.lease
+        self.task: asyncio.Task[None] | None = None
+        self._flusher = flusher
+        self._writes = run.writes
+        self._lost = self._closed = False
+        self._steps: list[Step] = []
+        self._events: list[str] = []
+        self._kind: type[Text | Thinking] = Text
+        self._pieces: list[str] = []
+        self._waiters: list[asyncio.Future[str | None]] = []
+        self._answered_next: list[asyncio.Future[str | None]] = []
+
+    def delta(self, kind: type[Text | Thinking], piece: str) -> None:
+        """Merged with its neighbours, and written at the flusher's next beat."""
+        if kind is not self._kind:
+            self._seal_pieces()
+            self._kind = kind
+        if not self._pieces:
+            self._flusher.soon(self)
+        self._pieces.append(piece)
+
+    def emit(self, event: Event) -> None:
+        self._seal_pieces()
+        self._events.append(event.encode())
+        self._flusher.now(self)
+
+    def record(self, entry: Entry) -> None:
+        self.step(Record(jsontext.dumps(entry)))
+
+    def step(self, step: Step, *, urgent: bool = True) -> None:
+        self._seal_pieces()
+        if self._events:
+            self._steps.append(Events(self._events))
+            self._events = []
+        self._steps.append(step)
+        (self._flusher.now if urgent else self._flusher.soon)(self)
+
+    async def commit(self) -> str | None:
+        """Wait until the store has all that was added, and return its verdict."""
+        if self._lost:
+            raise LeaseLostError
+        asked, waiter = time.monotonic(), asyncio.get_running_loop().create_future()
+        self._waiters.append(waiter)
+        self._flusher.now(self)
+        verdict: str | None = await waiter
+        if verdict == leases.LOST:
+            raise LeaseLostError
+        if time.monotonic() - asked > self._flusher.stale_after and not self._closed:
+            await self.commit()  # The process may have been frozen since, so the answer no longer proves a lease.
+        return verdict
+
+    def read_delay(self) -> Awaitable[object] | None:
+        """In mid-text on a busy worker, deltas may as well gather in the socket's buffer, and be read in one go."""
+        return self._flusher.next_beat() if self._pieces and self._flusher.is_busy else None
+
+    async def keep_up(self) -> None:
+        if len(self._events) + len(self._steps) > _BACKLOG:
+            await self.commit()
+
+    async def close(self, last: Step) -> None:
+        """Write the step that gives the run up."""
+        if not self._closed:
+            self.step(last)
+        self._closed = True
+        await self.commit()
+
+    def lose(self) -> None:
+        """Stop the run's task, which closes its model connection and cancels its tools."""
+        if not self._lost:
+            self._lost = True
+            if self.task and not self._closed:
+                self.task.cancel()
+                self.step(Events([]))  # By its number, the store can tell whether it has forgotten earlier writes.
+
+    @property
+    def effort(self) -> int:
+        """Roughly what its next write costs Redis, in writes of one delta; 0 if it has nothing to write."""
+        return 2 * len(self._steps) or int(bool(self._pieces or self._events or self._waiters))
+
+    def take(self) -> Write:
+        """The next write. The flusher calls `answer` before it takes another."""
+        self._seal_pieces()
+        write = self.run.id, self.lease, self._writes + 1, self._events, self._steps
+        self._events, self._steps, self._waiters, self._answered_next = [], [], [], self._waiters
+        return write
+
+    def answer(self, verdict: str | None) -> None:
+        if verdict and verdict.startswith("error"):
+            log.error("a write failed; the run will be taken over", run_id=self.run.id, error=verdict)
+            verdict = leases.LOST
+        for waiter in self._answered_next:
+            if not waiter.done():
+                waiter.set_result(verdict)
+        if verdict == leases.LOST:
+            self.lose()
+        else:
+            self._writes += 1
+
+    def _seal_pieces(self) -> None:
+        if self._pieces:
+            self._events.append(self._kind("".join(self._pieces)).encode())
+            self._pieces.clear()

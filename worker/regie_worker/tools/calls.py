@@ -1,0 +1,139 @@
+"""The tool calls of one turn: checked, put to the caller if they must be, and run side by side at most once."""
+
+import asyncio
+import dataclasses
+import functools
+from collections.abc import Iterable
+from typing import Any, Literal, NamedTuple
+
+import structlog
+from msgspec import UNSET
+from pydantic import ValidationError
+
+from regie import Tool, ToolError
+from regie.runtime import tracing
+from regie.store.keys import digest
+from regie.store.leases import CallEnded, StartCalls, StartedCall
+from regie.wire import jsontext
+from regie.wire.events import PendingCall, Progress, ToolResult
+from regie.wire.history import Asked, Block, Returned, Started, ToolCall
+from regie_worker.loop.attempt import Attempt
+from regie_worker.model.prompt import OUTCOME_UNKNOWN
+from regie_worker.tools.invoke import invoke
+from regie_worker.tools.results import to_content, to_plain
+
+log = structlog.get_logger()
+
+Outcome = Literal["ok", "error", "denied"]
+VOID = "The tool changed after this call was put to the user, so their answer is void and the call did not run."
+
+
+class Ready(NamedTuple):
+    call: ToolCall
+    tool: Tool[..., Any]
+    arguments: dict[str, Any]
+
+
+class Calls:
+    def __init__(self, attempt: Attempt, most_characters: int) -> None:
+        self._attempt, self._journal = attempt, attempt.journal
+        self._tools = attempt.definition.tools
+        self._most_characters = most_characters
+        self._loop = asyncio.get_running_loop()
+
+    async def settle(self, calls: Iterable[ToolCall]) -> list[PendingCall]:
+        """Give each call its result, except those that are returned: they wait for the caller."""
+        plans = [self._plan(call) for call in calls if not call.returned]
+        if ready := [plan for plan in plans if isinstance(plan, Ready)]:
+            run_id = self._attempt.run.id
+            starts = [StartedCall(one.tool.name, jsontext.dumps(Started(run_id, one.call.id))) for one in ready]
+            await self._attempt.pass_gate(StartCalls(starts))
+            async with asyncio.TaskGroup() as group:
+                for one in ready:
+                    group.create_task(self._run(*one))
+        pending = [plan for plan in plans if isinstance(plan, PendingCall)]
+        for asked in pending:
+            self._attempt.record(Asked(self._attempt.run.id, asked.id, digest(self._tools[asked.name].schema)))
+        return pending
+
+    def _plan(self, call: ToolCall) -> Ready | PendingCall | None:
+        """None if the call could be given its result at once."""
+        tool, decided = self._tools.get(call.name), call.decided
+        if decided and not decided.approve:
+            self._end(call, decided.denial, "denied")
+        elif call.started and not (tool and tool.idempotent):
+            self._end(call, OUTCOME_UNKNOWN, "error")
+        elif tool is None:
+            self._end(call, f"There is no tool named {call.name!r}.", "error")
+        elif decided and decided.result is not None:
+            self._end(call, self._say(decided.result), "ok")
+        elif decided and call.asked and (call.asked.schema != digest(tool.schema) or tool.client):
+            self._end(call, VOID, "error")
+        else:
+            try:
+                return self._prepare(call, tool)
+            except ValidationError as invalid:
+                problems = (f"{'.'.join(map(str, error['loc']))}: {error['msg']}" for error in invalid.errors())
+                self._end(call, self._say(f"Invalid arguments. {'; '.join(problems)}"), "error")
+            except Exception as error:
+                self._end(call, self._explain(tool, error), "error")
+        return None
+
+    def _prepare(self, call: ToolCall, tool: Tool[..., Any]) -> Ready | PendingCall:
+        context = dataclasses.replace(
+            self._attempt.context,
+            idempotency_key=f"{self._attempt.run.id}:{call.id}",
+            on_progress=functools.partial(self._progress, call),
+        )
+        arguments = tool.bind(call.input, context)
+        if tool.client or (not call.decided and not call.started and tool.needs_approval(arguments)):
+            return PendingCall(call.id, call.name, call.input, "result" if tool.client else "approval", tool.approver)
+        return Ready(call, tool, arguments)
+
+    async def _run(self, call: ToolCall, tool: Tool[..., Any], arguments: dict[str, Any]) -> None:
+        about = {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": tool.name, "gen_ai.tool.call.id": call.id}
+        with tracing.span(f"execute_tool {tool.name}", {**about}) as span:
+            try:
+                async with asyncio.timeout(tool.timeout) as limit:
+                    value = await invoke(tool.function, **arguments)
+            except (Exception, SystemExit, asyncio.CancelledError) as error:
+                task = asyncio.current_task()
+                if isinstance(error, asyncio.CancelledError) and task and task.cancelling() and not limit.expired():
+                    raise
+                tracing.fail(span, type(error).__name__)
+                late = f"The call timed out after {tool.timeout:g} s, so its outcome is unknown."
+                self._end(call, late if limit.expired() else self._explain(tool, error), "error")
+            else:
+                self._end(call, self._report(tool, value), "ok")
+
+    def _report(self, tool: Tool[..., Any], value: object) -> str | list[Block]:
+        try:
+            return to_content(value, self._most_characters)
+        except Exception as error:  # Told that the call failed, the model would make it again.
+            log.error("tool failed", tool=tool.name, exc_info=error)
+            return f"The call ran, but its result, of type {type(value).__name__}, cannot be put into JSON."
+
+    def _explain(self, tool: Tool[..., Any], error: BaseException) -> str | list[Block]:
+        if isinstance(error, ToolError):
+            return self._say(str(error))
+        log.error("tool failed", tool=tool.name, exc_info=error)
+        return f"The tool failed with {type(error).__name__}."
+
+    def _say(self, text: str) -> str | list[Block]:
+        return to_content(text, self._most_characters)
+
+    def _end(self, call: ToolCall, content: str | list[Block], outcome: Outcome) -> None:
+        tool, is_error = self._tools.get(call.name), outcome != "ok"
+        shown = bool(tool and tool.show_result)
+        call.returned = Returned(self._attempt.run.id, call.id, content, is_error, shown)
+        self._attempt.record(call.returned)
+        self._journal.step(CallEnded(tool.name if tool else "(unknown)", outcome))
+        denied: Any = outcome == "denied" or UNSET
+        self._journal.emit(ToolResult(call.id, call.name, is_error, content if shown else UNSET, denied))
+
+    async def _progress(self, call: ToolCall, message: str, data: dict[str, Any]) -> None:
+        if asyncio.get_running_loop() is not self._loop:  # A plain tool has called it with asyncio.run().
+            await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(self._progress(call, message, data), self._loop))
+        elif not call.returned:
+            self._journal.emit(Progress(call.id, call.name, jsontext.mend(str(message)), to_plain(data) or None))
+            await self._journal.keep_up()
