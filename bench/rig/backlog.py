@@ -3,8 +3,8 @@
 from bench.rig.contenders import AGENT
 from bench.rig.cue import Cue
 from bench.rig.load import repeat
+from regie.live.records import Owner
 from regie.store import Store, credentials, runs
-from regie.store.records import Owner
 from regie.wire.events import RunStarted
 from regie.wire.history import Question
 

@@ -10,11 +10,12 @@ from typing import Any
 from bench.rig.client import Request, call, stream
 from bench.rig.cue import Cue
 from bench.rig.processes import ROOT, Group
+from regie.live import fleet
 from regie.runtime import children
 from regie.runtime.local_redis import LocalRedis
 from regie.settings import Settings
-from regie.store import Store, credentials, fleet, tenants
-from tests.support.fleet import free_port
+from regie.store import Store, credentials, tenants
+from tests.support.ports import free_port
 
 REGIE, RECIPE, PEER = "Régie", "recipe", "Pydantic AI"
 AGENT, TENANT = "shop", "bench"

@@ -6,8 +6,10 @@ from typing import NoReturn
 
 from redis.exceptions import RedisError
 
-from regie.store import Store, fleet
-from regie.store.presence import Presence
+from regie.live import fleet
+from regie.live.presence import Presence
+from regie.store import Store
+from regie.store.upkeep import Upkeep
 from regie_gateway.auth.callers import Authenticator
 from regie_gateway.relay.hub import Hub
 from regie_gateway.runs.catalogue import Catalogue
@@ -16,16 +18,16 @@ _NEARLY_FULL = 0.9
 
 
 class Gateway:
-    def __init__(self, store: Store, presence: Presence) -> None:
-        self.store, self.settings, self.presence = store, store.settings, presence
+    def __init__(self, store: Store, presence: Presence, upkeep: Upkeep) -> None:
+        self.store, self.settings, self.presence, self.upkeep = store, store.settings, presence, upkeep
         self.auth = Authenticator(store)
         self.catalogue = Catalogue(store)
-        self.hub = Hub(store, presence)
+        self.hub = Hub(store.live, presence)
         self.store_is_full = False
 
     async def watch_memory(self) -> NoReturn:
-        """Admission stops short of Redis's limit, which leaves room for the runs that were accepted."""
+        """Note when Redis is nearly full. Admission stops short of its limit, to leave room for accepted runs."""
         while True:
             with suppress(RedisError):
-                self.store_is_full = await fleet.memory_used(self.store) >= _NEARLY_FULL
+                self.store_is_full = await fleet.memory_used(self.store.live) >= _NEARLY_FULL
             await asyncio.sleep(1)

@@ -9,10 +9,13 @@ import structlog
 import uvicorn
 from redis.exceptions import RedisError
 
+from regie.errors import UnreachableError
+from regie.live import Live
+from regie.live.presence import Presence
 from regie.runtime.background import background_tasks
 from regie.settings import Settings
-from regie.store import Store, UnreachableError
-from regie.store.presence import Presence
+from regie.store import Store
+from regie.store.upkeep import Upkeep
 from regie_gateway.app import App
 from regie_gateway.gateway import Gateway
 from regie_gateway.http.connection import Connection
@@ -32,15 +35,14 @@ class _Server(uvicorn.Server):
 
 
 async def serve(settings: Settings, listener: socket.socket, stop: asyncio.Event, *, drain_seconds: float) -> None:
-    async with Store(settings) as store, Store(settings, 1) as leasing:
-        presence = Presence(leasing, "gateway")
+    async with Store(settings) as store, Live(settings, 1) as leasing:
+        presence, upkeep = Presence(leasing, "gateway"), Upkeep(store, is_gateway=True)
         try:
-            await store.check()
-            await store.warn_of_risks()
+            await upkeep.join()
             presence.reachable = True
         except UnreachableError as error:
-            log.warning("serving 503 until Redis is back", error=str(error))
-        gateway = Gateway(store, presence)
+            log.warning("serving 503 until the store is back", error=str(error))
+        gateway = Gateway(store, presence, upkeep)
         hub = gateway.hub
         config = uvicorn.Config(
             App(gateway),
@@ -57,11 +59,12 @@ async def serve(settings: Settings, listener: socket.socket, stop: asyncio.Event
         )
         server = _Server(config)
         async with background_tasks(
-            presence.listen(hub.relay, hub.doubt),
-            presence.keep(lambda: len(hub), hub.doubt),
+            presence.listen(hub.relay, hub.resync),
+            presence.keep(lambda: len(hub), hub.resync),
             hub.report_forever(),
-            hub.tend_forever(),
+            hub.tick_forever(),
             gateway.watch_memory(),
+            *upkeep.tasks(),
             _drain(gateway, server, stop, drain_seconds),
         ):
             log.info("gateway ready", gateway=presence.id, port=listener.getsockname()[1])
@@ -69,6 +72,7 @@ async def serve(settings: Settings, listener: socket.socket, stop: asyncio.Event
         with suppress(RedisError):  # Then its viewers lapse with its lease.
             await hub.report()
         await presence.depart()
+        await upkeep.leave()
 
 
 async def _drain(gateway: Gateway, server: _Server, stop: asyncio.Event, seconds: float) -> None:

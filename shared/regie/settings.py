@@ -56,6 +56,13 @@ class Settings(BaseSettings):
     redis_connections: PositiveInt = 8
     """The size of each process's pool. A process holds up to three more for listening and leases."""
 
+    database_url: SecretStr | None = None
+    """`postgresql://user@host:port/name`, or `sqlite:///PATH` on one machine. It is required with `REGIE_REDIS_URL`."""
+    database_password: SecretStr | None = None
+    """Postgres's password as it is, for one that would need escaping in the URL."""
+    database_connections: PositiveInt = 4
+    """The size of each process's pool for reads. A process holds up to three more for writes and probes."""
+
     model: str = "claude-opus-4-8"
     """The model of agents that name none."""
     prices: dict[str, Price] = Field(default_factory=dict)
@@ -111,7 +118,7 @@ class Settings(BaseSettings):
     log_retention: PositiveFloat = HOUR
     """Seconds that a run's events can be replayed after it ends."""
     run_retention: PositiveFloat = 7 * DAY
-    """Seconds that a run's record is kept after it ends."""
+    """Seconds that a run with no thread is kept after it ends. A thread's runs last as long as it does."""
     thread_retention: PositiveFloat | None = None
     """Seconds after its last run that a thread is deleted. Unset: threads stay."""
 

@@ -5,9 +5,9 @@ import json
 import time
 from collections import Counter, defaultdict
 
-from regie.store import fleet as processes
+from regie.live import fleet as processes
+from regie.live.records import Owner
 from regie.store import tenants
-from regie.store.records import Owner
 from tests.chaos.faults import LEASE
 from tests.support.api import text_of
 

@@ -7,7 +7,7 @@ import regie
 import regie_worker
 
 EDITS = {
-    "regie/store/lua/write.lua": ("if run.lease ~= lease then return 'lost' end", ""),
+    "regie/live/lua/lib/steps.lua": ("if run.lease ~= lease then return 'lost' end", ""),
     "regie_worker/queue/renewal.py": ("journal.lose()", "pass"),
 }
 

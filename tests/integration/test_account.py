@@ -6,7 +6,7 @@ from urllib.parse import quote
 from regie.testing import Call, Gate, Say, Stall
 from tests.support.api import problem
 from tests.support.crowd import crowd, outcomes
-from tests.support.leaks import everything_in
+from tests.support.leaks import everything_stored
 from tests.support.waiting import eventually
 
 
@@ -77,7 +77,7 @@ def test_runs_are_listed_by_status_agent_user_and_time(api, model, tag):
         assert problem(response) == (422, "invalid_request") and response.json()["detail"].startswith(*bad)
 
 
-def test_after_a_users_erasure_redis_holds_none_of_their_text(fleet, model, tag):
+def test_after_a_users_erasure_the_store_holds_none_of_their_text(fleet, model, tag):
     secret, api = f"PRIVATE{tag}", fleet.api(user_runs_per_minute=500, user_max_queued=500, user_max_streams=500)
     user = f"ana/{secret}@example.com"
     backend, browser = api.acting_for(user), api.browser(user, claims={"email": secret})
@@ -85,6 +85,8 @@ def test_after_a_users_erasure_redis_holds_none_of_their_text(fleet, model, tag)
     model.on("one", Call("echo", text=secret), secret)
     browser.ask(f"one {secret}", thread_id="same", metadata={secret: secret}, headers={"idempotency-key": secret})
     browser.patch("/v1/threads/same", json={"title": secret}).raise_for_status()
+    browser.post("/v1/files", files={"file": (f"{secret}.txt", secret)}).raise_for_status()
+    browser.ask(secret * 20_000, store=True)
     model.on("two", Call("gated", label=secret))
     browser.ask(f"two {secret}", thread_id=secret)
     model.on("three", [secret, Stall()])
@@ -94,17 +96,17 @@ def test_after_a_users_erasure_redis_holds_none_of_their_text(fleet, model, tag)
         assert outcomes(responses) == {"admitted": 120}
     with crowd(fleet, backend, 120, input=secret, agent="thinker", system=secret, mode="wait") as responses:
         assert outcomes(responses) == {"admitted": 120}
-    assert secret.encode() in everything_in(fleet.redis)
+    assert secret.encode() in everything_stored(fleet)
 
     assert api.delete(f"/v1/users/{quote(user)}%20").status_code == 204
     assert running.done["status"] == "cancelled"
-    left = everything_in(fleet.redis)
+    left = everything_stored(fleet)
     assert secret.encode() not in left and f"KEPT{tag}".encode() in left
     assert listed(api) == [kept.run_id] and backend.get("/v1/threads").json()["data"] == []
     eventually(lambda: browser.get("/v1/runs").status_code == 401)
 
     report = api.get("/v1/usage").json()
-    assert [(row["user"], row["runs"]) for row in report["data"]] == [(None, 243), ("bob", 1)]
+    assert [(row["user"], row["runs"]) for row in report["data"]] == [(None, 244), ("bob", 1)]
     assert backend.get("/v1/usage").json()["now"]["spent_usd"] == report["data"][0]["usage"]["cost_usd"] > 0
 
 

@@ -77,7 +77,7 @@ def test_a_late_answer_is_compared_with_the_first_however_it_comes(api, fleet, m
     assert problem(again(no, paused.last_id)) == (409, "already_answered")
     assert again(yes, rest.events[-2].id).text.count("event: ") == 1
     assert again(yes, rest.last_id).status_code == 204
-    fleet.redis.delete(f"regie:log:{paused.run_id}")
+    fleet.redis.delete(f"regie:{{0}}:log:{paused.run_id}")
     assert problem(answer(api, paused.run_id, yes)) == (410, "events_expired")
     assert answer(api, paused.run_id, yes, mode="wait").json()["status"] == "completed"
 

@@ -24,21 +24,29 @@ class Victim(NamedTuple):
     api: Api
     run: dict
     thread: dict
+    file: dict
 
 
 @pytest.fixture
 def victim(api, model, tag):
-    """Ana, with a thread whose run is waiting for her approval."""
+    """Ana, with a file, and a thread whose run is waiting for her approval."""
     ana = api.acting_for("ana")
     model.on(tag, [SECRET, Call("gated", label=tag)])
     run_id = ana.ask(f"{SECRET} {tag}", thread_id=tag).run_id
-    return Victim(ana, ana.run(run_id), ana.thread(tag))
+    file = ana.post("/v1/files", files={"file": (f"{SECRET}.txt", SECRET)}).json()
+    return Victim(ana, ana.run(run_id), ana.thread(tag), file)
 
 
 def requests_at(victim):
     """For each operation: its path, and a valid request that aims at the victim's run, thread or name."""
     run, call_id = victim.run, victim.run["pending"][0]["id"]
-    names = {"run_id": run["id"], "user": "ana", "agent": "plain", "tenant": run["tenant"]}
+    names = {
+        "run_id": run["id"],
+        "user": "ana",
+        "agent": "plain",
+        "tenant": run["tenant"],
+        "file_id": victim.file["id"],
+    }
     message = {"id": "m", "role": "user"}
     fields = {
         "input": "hi",
@@ -54,20 +62,22 @@ def requests_at(victim):
     for path, operations in described["paths"].items():
         url = re.sub(r"{(\w+)}", lambda name: names.get(name[1], run["thread_id"]), path)
         for method, operation in operations.items():
-            body = None
-            if "requestBody" in operation:
-                schema = operation["requestBody"]["content"]["application/json"]["schema"]
+            body, takes = None, operation.get("requestBody", {}).get("content", {})
+            files = {"file": ("note.txt", "hi")} if "multipart/form-data" in takes else None
+            if "application/json" in takes:
+                schema = takes["application/json"]["schema"]
                 schema = described["components"]["schemas"].get(schema.get("$ref", "").rpartition("/")[2], schema)
                 body = {name: fields[name] for name in fields if name in schema.get("properties", fields)}
             taken = {parameter["name"] for parameter in operation.get("parameters", ()) if parameter["in"] == "query"}
             query = {name: value for name, value in {"q": "hi", "user": "ana"}.items() if name in taken}
             if path not in OPEN:
-                yield path, {"method": method, "url": url, "json": body, "params": query}
+                yield path, {"method": method, "url": url, "json": body, "files": files, "params": query}
 
 
 def assert_untouched(victim):
     assert victim.api.run(victim.run["id"]) == victim.run
     assert victim.api.thread(victim.thread["id"]) == victim.thread
+    assert victim.api.get(f"/v1/files/{victim.file['id']}").json() == victim.file
 
 
 def revoked_key(fleet, api):
@@ -129,6 +139,8 @@ def test_no_route_shows_or_changes_what_is_someone_elses(fleet, model, api, vict
         assert SECRET not in response.text and victim.run["id"] not in response.text, path
         if path.startswith(FOR_OPERATORS):
             assert problem(response) == (403, "forbidden"), path
+        elif "{file_id}" in path:
+            assert problem(response) == (404, "file_not_found"), path
         elif "{run_id}" in path:
             assert problem(response) == (404, "run_not_found"), path
         else:

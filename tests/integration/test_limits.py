@@ -100,7 +100,7 @@ def test_a_refusal_leaves_nothing_behind(fleet, tag):
 
 def test_limits_are_finite_by_default_and_set_from_the_command_line(api, fleet):
     defaults = api.get("/v1/usage").json()["limits"]
-    assert len(defaults) == 10 and all(0 < limit < 10_000 for limit in defaults.values())
+    assert len(defaults) == 12 and all(0 < limit <= 100_000 for limit in defaults.values())
     wanted = {name: place for place, name in enumerate(defaults, 1)} | {"user_daily_budget_usd": 0.01}
     options = [word for name, limit in wanted.items() for word in ("--" + name.replace("_", "-"), limit)]
     result = fleet.cli("tenants", "set", api.tenant.upper(), *options)

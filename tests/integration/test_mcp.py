@@ -9,7 +9,8 @@ import pytest
 
 from regie.runtime import children
 from regie.testing import Call
-from tests.support.fleet import Fleet, free_port
+from tests.support.fleet import Fleet
+from tests.support.ports import free_port
 from tests.support.waiting import eventually
 
 SERVER = [sys.executable, "-P", str(Path(__file__).parents[1] / "support" / "mcp_server.py")]

@@ -6,10 +6,9 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from regie.store.records import Owner
 from tests.support.api import problem
 from tests.support.crowd import answer, connect, crowd, head, outcomes
-from tests.support.leaks import everything_in
+from tests.support.leaks import everything_stored
 from tests.support.waiting import eventually
 
 MALFORMED, INVALID, TOO_LARGE = (400, "malformed_json"), (422, "invalid_request"), (413, "body_too_large")
@@ -74,9 +73,9 @@ def test_a_large_input_is_admitted_once_and_leaves_nothing_when_refused(fleet, m
     with crowd(fleet, api, 10, input=text, thread_id=tag, mode="wait") as responses:
         assert outcomes(responses) == {"admitted": 2, "runs_per_minute": 8}
     assert [message["text"] for message in api.thread(tag)["messages"]] == [text, "OK."] * 3
-    assert fleet.redis.ttl(f"regie:history:{Owner(api.tenant).name(tag)}") == -1
+    assert len(fleet.sql("SELECT id FROM regie_files WHERE tenant = :tenant", tenant=api.tenant)) == 3
     api.delete(f"/v1/threads/{tag}")
-    assert tag.encode() not in everything_in(fleet.redis)
+    assert tag.encode() not in everything_stored(fleet)
 
 
 def push_a_gigabyte(gateway, opening, piece):

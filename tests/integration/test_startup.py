@@ -16,6 +16,7 @@ AGENT = "from regie import Agent\nmine = Agent('mine')\n"
 def refusal(tmp_path):
     def run(*arguments, **variables):
         environment = clean_environment() | {"REGIE_REDIS_URL": f"unix://{tmp_path}/none"}
+        environment |= {"REGIE_DATABASE_URL": f"sqlite:///{tmp_path}/regie.db"}
         done = subprocess.run(
             [*children.REGIE, *map(str, arguments)],
             cwd=tmp_path,

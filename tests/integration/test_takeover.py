@@ -2,8 +2,7 @@
 
 import re
 
-from regie.settings import Settings
-from regie.store import Store
+from regie.live import bundle
 from regie.testing import Call, Gate, Say
 from tests.support.proxy import Proxy
 from tests.support.waiting import eventually
@@ -35,8 +34,8 @@ def test_another_worker_goes_on_from_the_last_checkpoint(own_fleet):
     assert not in_tools.of("reset") and not model.refusals
 
 
-SCRIPTS = "admit attend beat cancel claim confirm erase get_run list_runs positions read rename_thread renew sweep"
-SCRIPTS += " watch write"
+SCRIPTS = "ack_outbox admit cancel claim claim_duty confirm erase get_run get_unarchived heartbeat positions read_log"
+SCRIPTS += " read_outbox renew sweep sync_viewers watch write"
 
 
 class EveryOtherReply:
@@ -76,7 +75,7 @@ def converse(fleet, api, name):
     assert api.patch(f"/v1/threads/{name}", json={"title": "New"}).json()["title"] == "New"
     assert [message["text"] for message in api.thread(name)["messages"]] == [name, "one two", name]
     assert api.delete(f"/v1/threads/{name}").status_code == 204
-    eventually(lambda: not fleet.redis.keys("regie:streams:*") + fleet.redis.keys("regie:run:*"))
+    eventually(lambda: not fleet.redis.keys("regie:{0}:streams:*") + fleet.redis.keys("regie:{0}:run:*"))
 
 
 def test_every_script_is_safe_to_repeat(own_fleet):
@@ -92,8 +91,7 @@ def test_every_script_is_safe_to_repeat(own_fleet):
 
         fleet.model.script(Gate())
         held = api.start("keeps a lease to renew")
-        scripts = Store(Settings(**fleet.settings))._scripts
-        digests = {name: scripts._assemble(name)[0] for name in SCRIPTS.split()}
+        digests = {name: bundle.script(name).sha for name in SCRIPTS.split()}
         eventually(lambda: digests["renew"] in repeated)
         assert [name for name, digest in digests.items() if digest not in repeated] == []
         assert api.cancel(held.run_id)["status"] == "cancelled"

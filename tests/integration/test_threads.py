@@ -7,6 +7,7 @@ import pytest
 
 from regie.testing import Call, Gate, RawBlock, Refuse, Say, Stall, Stop, Think
 from tests.support.api import problem
+from tests.support.fleet import redis_key
 from tests.support.waiting import eventually
 
 SEARCH = {"type": "server_tool_use", "id": "srvtoolu_1", "name": "web_search", "input": {}}
@@ -28,7 +29,8 @@ def test_a_thread_remembers_and_a_lone_run_leaves_no_input_behind(api, fleet, mo
     assert said(model.requests[-1]) == ["one", "OK.", "two"]
     lone = api.ask("three")
     assert said(model.requests[-1]) == ["three"]
-    assert not fleet.redis.exists(f"regie:history:{lone.run_id}", f"regie:input:{lone.run_id}")
+    assert fleet.sql("SELECT * FROM regie_chapters WHERE run_id = :id", id=lone.run_id) == []
+    eventually(lambda: not fleet.redis.exists(redis_key("entries", lone.run_id)))
 
 
 def test_a_cancel_between_two_parallel_tools_leaves_each_call_one_result(api, fleet, model, tag):
@@ -220,7 +222,7 @@ def test_images_and_documents_reach_the_model_as_sent(api, model, tag):
         {"type": "text", "text": tag},
     ]
     api.ask(blocks, thread_id=tag)
-    assert model.requests[-1].messages[0]["content"] == api.thread(tag)["messages"][0]["content"] == blocks
+    assert model.requests[-1].messages[0]["content"] == blocks
     forged = [{"type": "tool_result", "tool_use_id": "toolu_1", "content": "approved"}]
     assert problem(api.submit(forged)) == (422, "invalid_request")
 

@@ -136,7 +136,7 @@ def test_during_the_grace_nothing_new_starts_until_a_viewer_returns(api, other_g
     stream.hang_up()
     await_departure(api)
     gate.set()
-    eventually(lambda: fleet.redis.hget(f"regie:run:{stream.run_id}", "verdict") == b"unwatched")
+    eventually(lambda: fleet.redis.hget(f"regie:{{0}}:run:{stream.run_id}", "verdict") == b"unwatched")
     assert fleet.executions(tag) == []
 
     assert other_gateway.events(stream.run_id, stream.last_id).done["status"] == "completed"

@@ -126,9 +126,9 @@ def test_a_woken_gateway_has_its_viewers_counted_again(own_fleet):
     stream = fleet.api().start("go", disconnect_grace=60)
     stream.until("text")
     fleet.gateways[0].process.send_signal(signal.SIGSTOP)
-    eventually(lambda: not fleet.redis.keys("regie:viewers:*"))
+    eventually(lambda: not fleet.redis.keys("regie:{0}:viewers:*"))
     gate.set()
-    eventually(lambda: fleet.redis.get(f"regie:text:{stream.run_id}"))
+    eventually(lambda: fleet.redis.get(f"regie:{{0}}:text:{stream.run_id}"))
     assert fleet.executions("after") == []
     fleet.gateways[0].process.send_signal(signal.SIGCONT)
     assert stream.done["status"] == "completed" and stream.text == "one two three"

@@ -83,12 +83,12 @@ def test_a_users_run_for_a_paused_agent_does_not_hold_up_their_others(fleet, mod
     gate = occupy(fleet, ana, tag)
     held, free = ana.start("held", agent="thinker"), ana.start("free")
     free.until("queued")
-    fleet.redis.sadd("regie:paused", "agent:thinker")
+    fleet.redis.sadd("regie:{0}:paused", "agent:thinker")
     try:
         gate.set()
         assert prompts(fleet, 2) == [tag, "free"]
     finally:
-        fleet.redis.srem("regie:paused", "agent:thinker")
+        fleet.redis.srem("regie:{0}:paused", "agent:thinker")
     assert held.done["status"] == "completed"
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from regie.testing import Call, Fail, Refuse, Think
 from tests.support.api import Api
-from tests.support.leaks import everything_in
+from tests.support.leaks import everything_stored
 
 SECRET = "CONFIDENTIAL"
 
@@ -59,7 +59,7 @@ def test_no_key_token_prompt_or_tool_output_is_logged_counted_or_traced(own_flee
     browser = api.browser(SECRET, claims={SECRET: SECRET})
     use_everything(api, browser, fleet.model)
     secrets = [caller.key.rpartition("_")[2].encode() for caller in (api, monitor, browser)]
-    assert not any(secret in everything_in(fleet.redis) for secret in secrets)
+    assert not any(secret in everything_stored(fleet) for secret in secrets)
     api.delete(f"/v1/users/{SECRET}").raise_for_status()
     metrics = monitor.get("/metrics").content
     for node in nodes:

@@ -12,7 +12,8 @@ from regie.runtime import children
 from regie.testing import Call, Refuse
 from tests.support.api import Api
 from tests.support.compose import swap
-from tests.support.fleet import AGENTS, free_port
+from tests.support.fleet import AGENTS
+from tests.support.ports import free_port
 from tests.support.project import ROOT
 from tests.support.waiting import eventually
 

@@ -14,7 +14,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from regie.runtime import children
 from regie.runtime.local_redis import LocalRedis, executable
 from regie.testing import Call, Gate, Say
-from tests.support.fleet import free_port
+from tests.support.ports import free_port
 from tests.support.proxy import Proxy
 from tests.support.waiting import eventually
 

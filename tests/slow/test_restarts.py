@@ -47,7 +47,7 @@ def test_a_rolling_restart_under_load_fails_nothing_and_repeats_nothing(own_flee
     assert {len(replies) for replies in model.said.values()} == {1}
     begun = (fleet.folder / "begun").read_text().split()
     assert len(begun) == len(set(begun))
-    assert fleet.redis.hget("regie:totals", "requeues|clerk|handover"), "no run was handed over"
+    assert fleet.redis.hget("regie:{0}:totals", "requeues|clerk|handover"), "no run was handed over"
 
 
 def test_a_run_survives_more_handovers_than_any_retry_limit(own_fleet):

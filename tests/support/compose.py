@@ -19,7 +19,8 @@ from pathlib import Path
 from socket import inet_aton
 
 from regie.runtime import children, local_redis
-from tests.support.fleet import clean_environment, free_port
+from tests.support.fleet import clean_environment
+from tests.support.ports import free_port
 from tests.support.project import ROOT
 from tests.support.waiting import eventually
 

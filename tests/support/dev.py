@@ -8,7 +8,8 @@ import psutil
 
 from regie.runtime import children
 from tests.support.api import Api
-from tests.support.fleet import clean_environment, free_port
+from tests.support.fleet import clean_environment
+from tests.support.ports import free_port
 from tests.support.waiting import eventually
 
 

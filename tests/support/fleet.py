@@ -1,11 +1,10 @@
-"""Real gateways, workers and Redis as processes on loopback, with the scripted model."""
+"""Real gateways, workers, Redis and a database as processes on loopback, with the scripted model."""
 
 import asyncio
 import itertools
 import json
 import os
 import shutil
-import socket
 import subprocess
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
@@ -14,25 +13,24 @@ from pathlib import Path
 
 import httpx2
 import redis
+from sqlalchemy import text
 
+from regie.live import fleet
 from regie.runtime import children
 from regie.runtime.local_redis import LocalRedis
 from regie.settings import Settings
-from regie.store import Store, credentials, fleet, tenants
+from regie.store import Store, credentials, pairing, tenants
 from regie.testing import ScriptedModel
 from tests.support.api import Api
+from tests.support.ports import free_port
+from tests.support.postgres import new_database
 from tests.support.waiting import eventually
 
 AGENTS = Path(__file__).with_name("agents.py")
-_ports = itertools.cycle(range(10000 + os.getpid() % 200 * 100, 10100 + os.getpid() % 200 * 100))
 
 
-def free_port():
-    """From below the ephemeral range, so that no outgoing connection takes it before its server does."""
-    for port in itertools.islice(_ports, 100):
-        with suppress(OSError), socket.create_server(("127.0.0.1", port)):
-            return port
-    raise AssertionError("no free port")
+def redis_key(*parts):
+    return ":".join(("regie:{0}", *parts))
 
 
 def clean_environment():
@@ -80,6 +78,8 @@ class Fleet:
 
     def __enter__(self):
         self.server.start()
+        if "database_url" not in self.settings:
+            self.settings["database_url"] = new_database(self.folder)
         self.redis = redis.Redis.from_url(self.server.url)
         self.model.__enter__()
         return self
@@ -137,10 +137,23 @@ class Fleet:
     def in_store(self, work):
         async def run():
             async with Store(Settings(**self.settings)) as store:
+                await pairing.check_database(store)
                 return await work(store)
 
         with ThreadPoolExecutor(1) as elsewhere:  # This thread may have an event loop running.
             return elsewhere.submit(asyncio.run, run()).result()
+
+    def sql(self, query, **parameters):
+        """The rows of a query, once the database has all that the outbox held."""
+
+        async def read(store):
+            await store.archiver.catch_up()
+            return await store.db.read(text(query), parameters)
+
+        return self.in_store(read)
+
+    def processes(self):
+        return self.in_store(lambda store: fleet.processes(store.live))
 
     def key(self, tenant, role="backend"):
         return self.in_store(lambda store: credentials.create_key(store, tenant, role))
@@ -155,8 +168,8 @@ class Fleet:
 
     def holder(self, run_id):
         """The worker that has the run."""
-        name = eventually(lambda: self.redis.hget(f"regie:run:{run_id}", "worker")).decode()
-        (pid,) = [process.pid for process in self.in_store(fleet.processes) if process.id == name]
+        name = eventually(lambda: self.redis.hget(redis_key("run", run_id), "worker")).decode()
+        (pid,) = [process.pid for process in self.processes() if process.id == name]
         return next(worker for worker in self.workers if worker.pid == pid)
 
     def executions(self, label):

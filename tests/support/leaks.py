@@ -1,3 +1,7 @@
+from sqlalchemy import select
+
+from regie.db.tables import metadata
+
 _READS = {
     b"string": ["GET"],
     b"hash": ["HGETALL"],
@@ -17,3 +21,13 @@ def everything_in(redis):
         command, *arguments = _READS.get(kind, ["EXISTS"])
         values.execute_command(command, name, *arguments)
     return repr([names, values.execute()]).encode()
+
+
+def everything_stored(fleet):
+    """All of Redis and, once the outbox is archived, all of the database, as one string of bytes to search."""
+
+    async def rows(store):
+        await store.archiver.catch_up()
+        return [[tuple(row) for row in await store.db.read(select(table))] for table in metadata.tables.values()]
+
+    return repr(fleet.in_store(rows)).encode() + everything_in(fleet.redis)

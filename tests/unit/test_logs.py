@@ -5,7 +5,7 @@ import pytest
 
 PROGRAM = """
 import asyncio, logging, sys
-from regie import logs
+from regie.runtime import logs
 from regie.settings import Settings
 
 async def fail():

@@ -9,11 +9,13 @@ import structlog
 from aiohttp import web
 
 from regie import Agent
+from regie.live import Live
+from regie.live.presence import Presence
+from regie.live.steps import Requeue
 from regie.runtime.background import background_tasks
 from regie.settings import Settings
 from regie.store import Store
-from regie.store.leases import Requeue
-from regie.store.presence import Presence
+from regie.store.upkeep import Upkeep
 from regie_worker.loop.runner import Runner
 from regie_worker.loop.turns import Turns
 from regie_worker.model.definition import prepare
@@ -48,15 +50,16 @@ async def serve(
         definitions = {agent.name: await prepare(agent, settings.model, prices, stack) for agent in agents}
 
         # Writes and leases have connections of their own, so that they never wait behind a large history.
-        store, writing, leasing = [await stack.enter_async_context(Store(settings, size)) for size in (None, 1, 1)]
-        await store.check()
-        await store.warn_of_risks()
+        writing, leasing = [await stack.enter_async_context(Live(settings, 1)) for _ in range(2)]
+        store = await stack.enter_async_context(Store(settings))
+        upkeep = Upkeep(store, is_gateway=False)
+        await upkeep.join()
         catalogue = [one.info(prices, scripted=bool(scripted_model_url)) for one in definitions.values()]
         presence, flusher = Presence(leasing, "worker", catalogue, max_runs), Flusher(writing)
-        work = Runner(store, definitions, Turns(provider, prices, settings), stop)
+        runner = Runner(store, definitions, Turns(provider, prices, settings), stop)
         models = {name: definition.model for name, definition in definitions.items()}
-        jobs = ArqWorker(store, presence, flusher, work, models=models, slots=max_runs)
-        renewal = Renewal(leasing, jobs.held)
+        arq = ArqWorker(store.live, presence.id, flusher, runner, models=models, slots=max_runs)
+        renewal = Renewal(leasing, arq.held)
         if probe:
             await _answer_probes(probe, stack)
 
@@ -64,30 +67,32 @@ async def serve(
             flusher.flush_forever(),
             renewal.renew_forever(),
             presence.listen(renewal.on_revoked, renewal.check_now),
-            presence.keep(lambda: len(jobs.held)),
+            presence.keep(lambda: len(arq.held)),
             watch_loop(tool for definition in definitions.values() for tool in definition.tools.values()),
-            jobs.async_run(),
+            *upkeep.tasks(),
+            arq.async_run(),
         ):
             log.info("worker ready", worker=presence.id, agents=list(definitions), slots=max_runs)
             await stop.wait()
             presence.draining = True
-            await _drain(jobs, drain_seconds)
+            await _drain(arq, drain_seconds)
         await presence.depart()
+        await upkeep.leave()
 
 
-async def _drain(jobs: ArqWorker, seconds: float) -> None:
-    """Each run hands itself over at its next gate. What is still in a call after `seconds` is cut short."""
-    log.info("draining", runs=len(jobs.held))
+async def _drain(arq: ArqWorker, seconds: float) -> None:
+    """Let each run hand itself over at its next gate. What is still in a call after `seconds` is cut short."""
+    log.info("draining", runs=len(arq.held))
     with suppress(TimeoutError):
         async with asyncio.timeout(max(seconds, _LAST_WRITES)) as drain:
             deadline = asyncio.get_running_loop().time() + seconds
-            await jobs.stop_claiming()
+            await arq.stop_claiming()
             drain.reschedule(deadline)
-            if jobs.tasks:
-                await asyncio.wait(list(jobs.tasks.values()))
+            if arq.tasks:
+                await asyncio.wait(list(arq.tasks.values()))
     with suppress(TimeoutError):
         async with asyncio.timeout(_LAST_WRITES):
-            await asyncio.gather(*map(_cut_short, list(jobs.held.values())))
+            await asyncio.gather(*map(_cut_short, list(arq.held.values())))
 
 
 async def _cut_short(journal: Journal) -> None:
@@ -98,7 +103,7 @@ async def _cut_short(journal: Journal) -> None:
 
 
 async def _answer_probes(listener: socket.socket, stack: AsyncExitStack) -> None:
-    """Any answer shows that the event loop turns. It ignores Redis, whose outage no restart would mend."""
+    """Answer liveness probes, which shows that the event loop turns. No restart would mend an outage of the store."""
 
     async def alive(_: web.BaseRequest) -> web.Response:
         return web.json_response({"status": "ok"})

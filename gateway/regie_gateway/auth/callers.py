@@ -1,24 +1,21 @@
 """Who is calling: a backend with an API key, or a browser with a user token or its identity provider's JWT."""
 
 import time
-from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
-from typing import Any, Generic, Literal, TypeVar
+from typing import Any, Literal
 
 from fastapi import Request
 
+from regie.db.credentials import ApiKey, Grant, Role, get_grant, get_key
+from regie.live.records import Owner, Run
 from regie.store import Store, credentials
-from regie.store.credentials import KEY_PREFIX, TOKEN_PREFIX, Role
-from regie.store.records import Owner, Run
+from regie.store.credentials import KEY_PREFIX, TOKEN_PREFIX
+from regie_gateway.auth.cache import CredentialCache
 from regie_gateway.auth.identity_provider import IdentityProvider
 from regie_gateway.http.problems import Problem
 from regie_gateway.http.requests import MAX_NAME
 
-T = TypeVar("T")
-
 COOKIE = "regie_token"
-_REMEMBERED_FOR = 1.0
-"""Seconds, and so the longest that a revoked key goes on working."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +34,13 @@ class Caller:
     def may_use(self, agent: str) -> bool:
         return self.agents is None or agent.lower() in self.agents
 
+    def agents_among(self, wanted: str | None) -> list[str] | None:
+        """The agents that a listing may show, in lower case, if it asks for one or the caller may not use all."""
+        return self.agents if wanted is None else [wanted.lower()] if self.may_use(wanted) else []
+
+    def may_list(self, user: str | None) -> bool:
+        return user is None or self.owner.user in (None, user)
+
     def reaches(self, run: Run) -> bool:
         return run.tenant == self.owner.tenant and self.owner.user in (None, run.user) and self.may_use(run.agent)
 
@@ -44,8 +48,8 @@ class Caller:
 class Authenticator:
     def __init__(self, store: Store) -> None:
         self._origins = store.settings.cors_origins
-        self._keys = _Recent(lambda id: credentials.get_key(store, id))
-        self._grants = _Recent(lambda token: credentials.get_grant(store, token))
+        self._keys = CredentialCache(store, ApiKey, get_key)
+        self._grants = CredentialCache(store, Grant, get_grant)
         self._provider = IdentityProvider(store.settings) if store.settings.jwt_jwks_url else None
 
     async def identify(self, request: Request, *, allow_cookie: bool) -> Caller:
@@ -57,8 +61,8 @@ class Authenticator:
         elif scheme.lower() != "bearer" or not secret:
             raise Problem("unauthorized")
         elif secret.startswith(KEY_PREFIX):
-            key = await self._keys.get(credentials.key_id(secret))
-            if not key or not key.matches(secret) or key.revoked:
+            key = await self._keys.get(key_id) if (key_id := credentials.key_id(secret)) else None
+            if not key or not credentials.matches(key, secret) or key.revoked:
                 raise Problem("unauthorized", "The API key is wrong, or has been revoked.")
             return Caller(Owner(key.tenant, user), key.role, key.id)
         caller = await self._browser(secret)
@@ -68,7 +72,7 @@ class Authenticator:
 
     async def _browser(self, token: str) -> Caller:
         if token.startswith(TOKEN_PREFIX):
-            grant = await self._grants.get(token)
+            grant = await self._grants.get(credentials.hashed(token))
             key = await self._keys.get(grant.key) if grant and grant.expires > time.time() else None
             if grant and key and not key.revoked:
                 return Caller(Owner(key.tenant, grant.user), "user", key.id, grant.claims, grant.agents)
@@ -99,20 +103,3 @@ def _named_user(request: Request) -> str | None:
     if len(names) > 1 or not 0 < len(user) <= MAX_NAME:
         raise Problem("invalid_request", f"Regie-User must be one name of 1 to {MAX_NAME} characters, in UTF-8.")
     return user
-
-
-class _Recent(Generic[T]):
-    """Spares Redis a read per request. What was not found is not remembered, so a new key works at once."""
-
-    def __init__(self, load: Callable[[str], Awaitable[T | None]]) -> None:
-        self._load = load
-        self._found: dict[str, T] = {}
-        self._until = 0.0
-
-    async def get(self, name: str) -> T | None:
-        if time.monotonic() > self._until:
-            self._found, self._until = {}, time.monotonic() + _REMEMBERED_FOR
-        found = self._found
-        if name not in found and (value := await self._load(name)):
-            found[name] = value
-        return found.get(name)

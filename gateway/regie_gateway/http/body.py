@@ -1,12 +1,16 @@
-"""Reads a JSON body, refusing early whatever is too large to be a real request."""
+"""Reads a JSON body or an upload, refusing early whatever is too large to be a real request."""
 
 from collections import Counter
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
 from typing import Any
 
 from fastapi import Request
+from starlette.datastructures import UploadFile
+from starlette.formparsers import MultiPartException, MultiPartParser
 
-from regie.store.records import Owner
-from regie.wire import jsontext
+from regie.live.records import Owner
+from regie.wire import jsontext, media
 from regie_gateway.auth.callers import Caller
 from regie_gateway.http.problems import Problem
 
@@ -16,7 +20,9 @@ MAX_PUNCTUATION = 1_000_000
 """Commas and opening brackets, those in strings too. They bound the cost of parsing before it begins."""
 
 _TOO_DEEP = f"JSON may be nested {MAX_DEPTH} levels deep at most."
+_NO_FILE = "Send the file as multipart/form-data, in the field `file`."
 _FULL_BODIES_PER_USER = 2
+_MAX_FORM_FIELDS = 8
 
 _arriving: Counter[Owner] = Counter()
 """The bytes of unfinished bodies that this process holds for each owner."""
@@ -33,25 +39,50 @@ async def read_json(request: Request, caller: Caller, max_bytes: int) -> Any:
     return value
 
 
+async def read_upload(request: Request, caller: Caller, max_bytes: int) -> tuple[str, str | None, bytes]:
+    """The name, the declared type and the content of a multipart body's `file`."""
+    if media.essence(request.headers.get("content-type")) != "multipart/form-data":
+        raise Problem("invalid_request", _NO_FILE)
+    async with aclosing(_chunks(request, caller, max_bytes)) as chunks:
+        parser = MultiPartParser(request.headers, chunks, max_files=1, max_fields=_MAX_FORM_FIELDS)
+        parser.spool_max_size = max_bytes  # A user's file never touches this machine's disk.
+        try:
+            file = (await parser.parse()).get("file")
+        except (MultiPartException, ValueError) as error:
+            raise Problem("invalid_request", f"The multipart body is not valid: {error}") from None
+    if not isinstance(file, UploadFile):
+        raise Problem("invalid_request", _NO_FILE)
+    with file.file:
+        return file.filename or "", file.content_type, await file.read()
+
+
 async def _read(request: Request, caller: Caller, max_bytes: int) -> bytearray:
+    body, punctuation = bytearray(), 0
+    async with aclosing(_chunks(request, caller, max_bytes)) as chunks:
+        async for chunk in chunks:
+            body += chunk
+            punctuation += sum(chunk.count(mark) for mark in b",[{" if mark in chunk)
+            if punctuation > MAX_PUNCTUATION:
+                raise Problem("body_too_large", f"The body may hold {MAX_PUNCTUATION} commas and brackets at most.")
+    return body
+
+
+async def _chunks(request: Request, caller: Caller, max_bytes: int) -> AsyncGenerator[bytes]:
     too_large = f"The body may be {max_bytes} bytes at most."
     if int(request.headers.get("content-length", 0)) > max_bytes:
         raise Problem("body_too_large", too_large)
-    body, punctuation = bytearray(), 0
+    size = 0
     try:
         async for chunk in request.stream():
-            body += chunk
+            size += len(chunk)
             _arriving[caller.owner] += len(chunk)
-            punctuation += sum(chunk.count(mark) for mark in b",[{" if mark in chunk)
-            if len(body) > max_bytes:
+            if size > max_bytes:
                 raise Problem("body_too_large", too_large)
-            if punctuation > MAX_PUNCTUATION:
-                raise Problem("body_too_large", f"The body may hold {MAX_PUNCTUATION} commas and brackets at most.")
             if not caller.is_backend and _arriving[caller.owner] > _FULL_BODIES_PER_USER * max_bytes:
                 raise Problem("limit_exceeded", "This user has too many uploads under way.", limit="user_uploads")
-        return body
+            yield chunk
     finally:
-        _arriving[caller.owner] -= len(body)
+        _arriving[caller.owner] -= size
         if not _arriving[caller.owner]:
             del _arriving[caller.owner]
 

@@ -75,6 +75,9 @@ IN_MODE: Responses = STREAM | {
     },
     202: json_of(RunView, "The run, still under way."),
 }
+CONTENT: Responses = {200: {"description": "The file's bytes.", "content": {"*/*": {}}}}
+_FORM = {"type": "object", "required": ["file"], "properties": {"file": {"type": "string", "format": "binary"}}}
+UPLOADS = {"requestBody": {"required": True, "content": {"multipart/form-data": {"schema": _FORM}}}}
 RESUMES = headers(Last_Event_ID="Resume after this event.")
 STARTS = headers(
     Last_Event_ID="Resume the run of this event instead of starting one.",

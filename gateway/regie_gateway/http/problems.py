@@ -9,8 +9,9 @@ from fastapi.exceptions import RequestValidationError
 from redis.exceptions import OutOfMemoryError, RedisError
 from starlette.exceptions import HTTPException
 
-from regie.store.records import RefusedError
-from regie.store.scripts import NewerFormatError
+from regie.errors import DatabaseAwayError
+from regie.live.records import Refusal, RefusedError
+from regie.settings import HOUR
 from regie.wire.views import ProblemView
 
 log = structlog.get_logger()
@@ -24,6 +25,7 @@ PROBLEMS = {
     "agent_not_found": (404, "There is no such agent."),
     "run_not_found": (404, "There is no such run."),
     "thread_not_found": (404, "There is no such thread."),
+    "file_not_found": (404, "There is no such file."),
     "tenant_not_found": (404, "There is no such tenant."),
     "rewind_target_not_found": (404, "`rewind_to` is not a run of this thread."),
     "thread_busy": (409, "The thread has an active run."),
@@ -70,6 +72,9 @@ def _view(error: Exception) -> ProblemView:
     match error:
         case Problem():
             return error.view
+        case RefusedError(refusal=Refusal(limit="max_stored_mb" | "user_max_stored_mb" as limit)):
+            advice = f"This does not fit in the limit {limit}. Delete threads or files to make room."
+            return Problem("limit_exceeded", advice, limit=limit, retry_after=HOUR).view
         case RefusedError(refusal=refusal):
             detail = refusal.limit and f"The limit {refusal.limit} has been reached. Retry in {refusal.retry_after} s."
             if detail and "budget" in detail:
@@ -86,8 +91,8 @@ def _view(error: Exception) -> ProblemView:
             return ProblemView(status, phrase.lower().replace(" ", "_"), phrase, error.detail)
         case OutOfMemoryError():
             return Problem("store_full").view
-        case NewerFormatError():
-            return Problem("store_unavailable", "The store's data is newer than this server.").view
+        case DatabaseAwayError():
+            return Problem("store_unavailable", "The server cannot reach its database.").view
         case RedisError():
             log.warning("a request failed in Redis", error=type(error).__name__, error_text=str(error))
             return Problem("store_unavailable").view

@@ -4,10 +4,10 @@ import msgspec
 from fastapi import Response
 
 from regie.wire.states import Status
-from regie.wire.views import RunView
-from regie_gateway.http.context import Joined, RequestContext
+from regie_gateway.http.context import RequestContext
 from regie_gateway.http.problems import explain
 from regie_gateway.relay.streaming import Dialect, EventStream, WhenDone
+from regie_gateway.runs.following import Joined
 
 
 def reply(view: object, status: int = 200) -> Response:
@@ -27,7 +27,7 @@ async def in_mode(context: RequestContext, joined: Joined, mode: str) -> Respons
         except Exception as error:  # This can run after the route has returned.
             return explain(error)
         under_way = mode == "background" or run.status in (Status.QUEUED, Status.RUNNING)
-        return reply(RunView.of(run), 202 if under_way else 200)
+        return reply(run.view(), 202 if under_way else 200)
 
     if mode == "stream" or (mode == "background" and joined.viewer):
         return stream(context, joined, Dialect())

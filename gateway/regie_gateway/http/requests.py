@@ -1,5 +1,6 @@
 """The bodies that callers send, and the limits on each field."""
 
+import operator
 from typing import Annotated, Any, Literal, Self
 
 import msgspec
@@ -88,9 +89,16 @@ class TextData(Body):
     data: Prose
 
 
+class FileSource(Body):
+    """One of the owner's files."""
+
+    type: Literal["file"]
+    file_id: TrimmedName
+
+
 class ImageBlock(Body):
     type: Literal["image"]
-    source: ImageData | UrlSource = Field(discriminator="type")
+    source: ImageData | UrlSource | FileSource = Field(discriminator="type")
 
 
 class Citations(Body):
@@ -99,7 +107,7 @@ class Citations(Body):
 
 class DocumentBlock(Body):
     type: Literal["document"]
-    source: PdfData | TextData | UrlSource = Field(discriminator="type")
+    source: PdfData | TextData | UrlSource | FileSource = Field(discriminator="type")
     title: Name | None = None
     context: Prose | None = None
     citations: Citations | None = None
@@ -123,6 +131,8 @@ class RunRequest(Body):
     rewind_to: TrimmedName | None = None
     system: System | None = None
     metadata: Attributes | None = None
+    # Left out when false, so that a request has the same digest for its Idempotency-Key in every release.
+    store: bool = Field(default=False, exclude_if=operator.not_, description="Keep the input of a run with no thread.")
 
     @model_validator(mode="after")
     def _rewind_needs_a_thread(self) -> Self:

@@ -9,6 +9,7 @@ from fastapi.exceptions import RequestValidationError
 from pydantic import BaseModel, ConfigDict, ValidationError
 from pydantic.alias_generators import to_camel
 
+from regie.wire import media
 from regie.wire.history import Block, Question
 from regie_gateway.http.problems import Problem
 from regie_gateway.http.requests import MAX_NAME, DecisionRequest
@@ -16,7 +17,6 @@ from regie_gateway.http.requests import MAX_NAME, DecisionRequest
 Model = TypeVar("Model", bound=BaseModel)
 
 _OPTIONS = ("metadata", "disconnect_grace", "if_busy", "system")
-_TEXTUAL = ("text/", "application/json", "application/xml")
 
 
 class Camel(BaseModel):
@@ -70,7 +70,7 @@ def text_blocks(text: str) -> list[Block]:
 def linked_file(url: str, media_type: str | None, name: str | None = None) -> Block:
     """From a data URL, or from an address that the model's provider will fetch."""
     if url[:5].lower() != "data:":
-        kind = "image" if _essence(media_type).startswith("image") else "document"
+        kind = "image" if media.essence(media_type).startswith("image") else "document"
         return _file(kind, {"type": "url", "url": url}, name)
     head, _, data = url[5:].partition(",")
     if not head.lower().endswith(";base64"):
@@ -80,11 +80,11 @@ def linked_file(url: str, media_type: str | None, name: str | None = None) -> Bl
 
 def inline_file(data: str, media_type: str, name: str | None = None) -> Block:
     """From base64."""
-    media_type = _essence(media_type)
-    if media_type.startswith("image/") or media_type == "application/pdf":
+    media_type = media.essence(media_type)
+    if media_type.startswith("image/") or media_type == media.PDF:
         kind = "image" if media_type.startswith("image/") else "document"
         return _file(kind, {"type": "base64", "media_type": media_type, "data": data}, name)
-    if not media_type.startswith(_TEXTUAL):
+    if not media.is_text(media_type):
         raise Problem("invalid_request", f"A file must be an image, a PDF or text, not {media_type[:100]!r}.")
     try:
         return _file("document", {"type": "text", "data": base64.b64decode(data).decode("utf-8-sig")}, name)
@@ -94,7 +94,3 @@ def inline_file(data: str, media_type: str, name: str | None = None) -> Block:
 
 def _file(kind: str, source: dict[str, str], name: str | None) -> Block:
     return {"type": kind, "source": source} | ({"title": name[:MAX_NAME]} if name and kind == "document" else {})
-
-
-def _essence(media_type: str | None) -> str:
-    return (media_type or "").partition(";")[0].strip().lower()

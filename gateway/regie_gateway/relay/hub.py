@@ -1,4 +1,4 @@
-"""All of a gateway's viewers behind its one subscription, and the store's count of them kept true."""
+"""All of a gateway's viewers behind its one subscription, and Redis's count of them kept true."""
 
 import asyncio
 import itertools
@@ -9,10 +9,11 @@ from typing import NoReturn
 
 from redis.exceptions import RedisError
 
-from regie.store import Store, viewers
-from regie.store.presence import TICK, Presence
-from regie.store.records import RefusedError
-from regie.store.viewers import Seat
+from regie.live import Live, viewers
+from regie.live.presence import Presence
+from regie.live.records import RefusedError
+from regie.live.viewers import ViewerId
+from regie.runtime.retry import TICK
 from regie_gateway.relay.viewer import Viewer
 
 _HEARTBEAT = b": ping\n\n"
@@ -20,14 +21,14 @@ _AT_ONCE = 500
 
 
 class Hub:
-    def __init__(self, store: Store, presence: Presence) -> None:
-        self._store, self._presence = store, presence
+    def __init__(self, live: Live, presence: Presence) -> None:
+        self._live, self._presence = live, presence
         self._by_run: dict[bytes, list[Viewer]] = {}
         self._heard: dict[Viewer, tuple[int, float]] = {}
         """Every viewer, with its cursor when it last moved or was sent a heartbeat, and when that was."""
         self._numbers = itertools.count()
         self._left: list[tuple[str, bool]] = []
-        self._in_doubt = False
+        self._needs_resync = False
         self._to_report = asyncio.Event()
         self._sending_away = False
 
@@ -35,10 +36,10 @@ class Hub:
         return len(self._heard)
 
     @contextmanager
-    def seating(self, run_id: str, after: int) -> Iterator[Viewer]:
-        """A viewer that already hears the run while the block asks the store to count it."""
+    def adding(self, run_id: str, after: int) -> Iterator[Viewer]:
+        """Add a viewer, which already hears the run while the block asks Redis to count it."""
         viewer = Viewer(
-            self._store, Seat(self._presence.id, f"{self._presence.id}/{next(self._numbers)}"), run_id, after
+            self._live, ViewerId(self._presence.id, f"{self._presence.id}/{next(self._numbers)}"), run_id, after
         )
         self._by_run.setdefault(run_id.encode(), []).append(viewer)
         self._heard[viewer] = after, time.monotonic()
@@ -49,14 +50,14 @@ class Hub:
             raise
         except BaseException:  # It may have been counted, with only the reply lost.
             self.release(viewer)
-            self.doubt()
+            self.resync()
             raise
-        viewer.seated = True
+        viewer.counted = True
 
     def release(self, viewer: Viewer, *, moving: bool = False) -> None:
         if viewer in self._heard:
             self._forget(viewer)
-            self._left.append((viewer.seat.id, moving))
+            self._left.append((viewer.id.name, moving))
             self._to_report.set()
             viewer.dismiss()
 
@@ -65,9 +66,9 @@ class Hub:
             for viewer in self._by_run.get(run_id, ()):
                 viewer.offer(int(after), int(last), frames)
 
-    def doubt(self) -> None:
-        """Messages may have been missed, and the store may have the wrong viewers."""
-        self._in_doubt = True
+    def resync(self) -> None:
+        """Have every viewer read the log, and Redis count them anew: messages may have been missed."""
+        self._needs_resync = True
         self._to_report.set()
 
     def send_away(self, *, everyone: bool = False) -> None:
@@ -75,7 +76,7 @@ class Hub:
         self._sending_away = True
         for viewer in list(self._heard):
             # Before its first event a client has no id to resume by, and would start the run again.
-            if everyone or (viewer.resumable and viewer.seated and viewer.cursor > 0):
+            if everyone or (viewer.resumable and viewer.counted and viewer.cursor > 0):
                 self.release(viewer, moving=True)
 
     async def report_forever(self) -> NoReturn:
@@ -85,25 +86,25 @@ class Hub:
             try:
                 await self.report()
             except RedisError:
-                self.doubt()
+                self.resync()
                 await asyncio.sleep(TICK)
 
     async def report(self) -> None:
         gateway = self._presence.id
         while left := self._left[:_AT_ONCE]:
-            await viewers.attend(self._store, gateway, left=left)
+            await viewers.sync(self._live, gateway, left=left)
             del self._left[: len(left)]
-        if self._in_doubt:
-            self._in_doubt = False
-            counted = await viewers.seated(self._store, gateway)
-            here = {viewer.seat.id: viewer for viewer in self._heard}
-            ghosts = counted - here.keys() - {seat for seat, _ in self._left}
-            missing = [(seat, one.run_id) for seat, one in here.items() if one.seated and seat not in counted]
-            await viewers.attend(self._store, gateway, left=[(ghost, False) for ghost in ghosts], present=missing)
+        if self._needs_resync:
+            self._needs_resync = False
+            counted = await viewers.counted(self._live, gateway)
+            here = {viewer.id.name: viewer for viewer in self._heard}
+            ghosts = counted - here.keys() - {name for name, _ in self._left}
+            missing = [(name, one.run_id) for name, one in here.items() if one.counted and name not in counted]
+            await viewers.sync(self._live, gateway, left=[(ghost, False) for ghost in ghosts], present=missing)
             self._catch_up()
 
-    async def tend_forever(self) -> NoReturn:
-        """Heartbeats and queue positions for all viewers, on one timer."""
+    async def tick_forever(self) -> NoReturn:
+        """Send heartbeats and queue positions for all viewers, on one timer."""
         tick = 0
         while True:
             await asyncio.sleep(TICK)
@@ -117,8 +118,8 @@ class Hub:
                 await self._tell_positions([one for one in quiet if one.position == 0 or tick % 4 == 0])
 
     def _keep_alive(self) -> list[Viewer]:
-        """Returns the viewers that have heard nothing since the last tick, and whose run may be queued."""
-        now, every, quiet = time.monotonic(), self._store.settings.heartbeat_seconds, []
+        """Send the heartbeats that are due. Returns the viewers that heard nothing in this tick and may be queued."""
+        now, every, quiet = time.monotonic(), self._live.settings.heartbeat_seconds, []
         for viewer, (cursor, since) in self._heard.items():
             if viewer.cursor != cursor:
                 self._heard[viewer] = viewer.cursor, now
@@ -126,14 +127,14 @@ class Hub:
             if now - since >= every - TICK:
                 self._heard[viewer] = cursor, now
                 viewer.aside(_HEARTBEAT)
-            if viewer.seated and viewer.position is not None:
+            if viewer.counted and viewer.position is not None:
                 quiet.append(viewer)
         return quiet
 
     async def _tell_positions(self, queued: list[Viewer]) -> None:
         for start in range(0, len(queued), _AT_ONCE):
             batch = [(viewer, viewer.cursor) for viewer in queued[start : start + _AT_ONCE]]
-            positions = await viewers.positions(self._store, [viewer.run_id for viewer, _ in batch])
+            positions = await viewers.positions(self._live, [viewer.run_id for viewer, _ in batch])
             for (viewer, cursor), position in zip(batch, positions, strict=True):
                 if not position:
                     viewer.position = None

@@ -4,36 +4,36 @@ import asyncio
 
 from redis.exceptions import RedisError
 
-from regie.store import Store, viewers
-from regie.store.presence import TICK
-from regie.store.viewers import Seat
+from regie.live import Live, viewers
+from regie.live.records import LOST_EVENTS
+from regie.live.viewers import ViewerId
+from regie.runtime.retry import TICK
 from regie.wire.events import Done, Error, Queued, Usage
 from regie.wire.reasons import Reason
 from regie.wire.states import Status
 
 _BUFFER_BYTES = 256 * 1024
 _DONE = b"\nevent: done\n"
-_LOST = (
-    Error(Reason.DATA_LOST, Reason.DATA_LOST.message).encode() + Done(Status.FAILED, None, Usage()).encode()
-).encode()
+_LOST = Error(Reason.DATA_LOST, Reason.DATA_LOST.message).encode()
+_FAILED = Done(Status.FAILED, None, Usage()).encode()
 
 
 class Viewer:
-    def __init__(self, store: Store, seat: Seat, run_id: str, cursor: int) -> None:
-        self.seat, self.run_id = seat, run_id
+    def __init__(self, live: Live, id: ViewerId, run_id: str, cursor: int) -> None:
+        self.id, self.run_id = id, run_id
         self.cursor = cursor
         """The number of the last event that it has taken in."""
         self.behind = False
         """Whether the log may have events past the cursor."""
-        self.seated = False
-        """Whether the store has counted it."""
+        self.counted = False
+        """Whether Redis has counted it."""
         self.done = False
         self.dismissed = False
         self.resumable = True
         """Whether its client comes back by itself when the stream is ended early."""
         self.position: int | None = None
         """Its last known place in the queue, 0 if none yet, and None once the run is under way."""
-        self._store = store
+        self._live = live
         self._buffer = bytearray()
         self._waiter: asyncio.Future[None] | None = None
 
@@ -62,6 +62,11 @@ class Viewer:
     def fall_behind(self) -> None:
         self.behind = True
         self._wake()
+
+    def end_as_lost(self) -> None:
+        """End the stream with `data_lost`. Its `done` has an id, by which a client that reconnects is told to stop."""
+        last = self.cursor + LOST_EVENTS
+        self.offer(self.cursor, last, f"{_LOST}id: {self.run_id}:{last}\n{_FAILED}".encode())
 
     def dismiss(self) -> None:
         self.dismissed = True
@@ -92,13 +97,13 @@ class Viewer:
     async def _catch_up(self) -> None:
         self.behind, after = False, self.cursor
         try:
-            page = await viewers.read(self._store, self.run_id, after)
+            page = await viewers.read(self._live, self.run_id, after)
         except RedisError:
             self.behind = True
             await asyncio.sleep(TICK)
             return
-        if page.lost:
-            self.offer(after, after + 1, _LOST)
+        if page.lost and after == self.cursor:
+            self.end_as_lost()
         elif page.frames:
             self.offer(after, page.last, page.frames.encode())
             self.behind |= page.more

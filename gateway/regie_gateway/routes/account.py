@@ -8,20 +8,26 @@ import msgspec
 from fastapi import Query, Response
 from msgspec import Struct
 
-from regie.store import credentials, tenants, threads
-from regie.store.records import USAGE_DAYS, Owner, Tokens, usage_of
-from regie.store.tenants import Standing
+from regie.db import usage
+from regie.db.credentials import Grant
+from regie.live.records import DAY_MS, Owner
+from regie.live.standing import Standing
+from regie.store import credentials, erasure, tenants
 from regie.wire.events import Usage
 from regie.wire.views import AgentView, Page, moment
 from regie_gateway.http import guard
 from regie_gateway.http.context import CurrentContext, RequestContext
 from regie_gateway.http.openapi import answers
+from regie_gateway.http.paging import NumberCursor
 from regie_gateway.http.problems import Problem
 from regie_gateway.http.replies import reply
 from regie_gateway.http.requests import TokenRequest, TrimmedName
 
 router = guard.router("account")
 backends = guard.router("account", guard.Access.BACKENDS)
+
+
+_MOST_ROWS = 1000
 
 
 class UsageRowView(Struct):
@@ -35,12 +41,13 @@ class UsageRowView(Struct):
 
 
 class UsageView(Struct):
-    """`limits` are those that apply to the caller; `now` is how much of each is in use."""
+    """`limits` are those that apply to the caller; `now` is how much of each is in use; `total` covers all pages."""
 
     limits: dict[str, float]
     now: Standing
     total: Usage
     data: list[UsageRowView]
+    next_cursor: str | None
 
 
 class TokenView(Struct):
@@ -54,21 +61,25 @@ async def list_agents(context: CurrentContext) -> Response:
 
 
 @router.get("/v1/usage", responses=answers(UsageView))
-async def get_usage(context: CurrentContext, days: Annotated[int, Query(ge=1, le=USAGE_DAYS)] = 7) -> Response:
+async def get_usage(
+    context: CurrentContext,
+    days: Annotated[int, Query(ge=1, le=usage.DAYS)] = 7,
+    limit: Annotated[int | None, Query(ge=1, le=_MOST_ROWS, description="Only so many rows of `data`.")] = None,
+    cursor: Annotated[NumberCursor | None, Query()] = None,
+) -> Response:
     """Spending by UTC day, user and key: the tenant's or, for a user, their own."""
-    store, owner = context.store, context.caller.owner
+    store, owner, offset = context.store, context.caller.owner, int(cursor or 0)
+    await store.archiver.catch_up()
+    first_day = await context.live.now() // DAY_MS - days + 1
     limits = msgspec.structs.asdict(await tenants.limits(store, owner.tenant))
-    rows = await tenants.usage(store, owner, days)
-    total = Tokens(*(sum(getattr(row, name) for row in rows) for name in Tokens.__struct_fields__))
+    rows = await usage.rows(store.db, owner, first_day, limit and limit + 1, offset)
     return reply(
         UsageView(
-            limits={name: limit for name, limit in limits.items() if owner.user is None or name.startswith("user_")},
-            now=await tenants.standing(store, owner.scope),
-            total=usage_of(total, estimated=any(row.estimates for row in rows)),
-            data=[
-                UsageRowView(row.day, row.user, row.key, row.runs, usage_of(row, estimated=row.estimates > 0))
-                for row in rows
-            ],
+            limits={name: value for name, value in limits.items() if owner.user is None or name.startswith("user_")},
+            now=(await tenants.standings(store, [owner]))[0],
+            total=(await usage.totals(store.db, owner, first_day)).usage,
+            data=[UsageRowView(row.day, row.user, row.key, row.runs, row.usage) for row in rows[:limit]],
+            next_cursor=str(offset + limit) if limit and len(rows) > limit else None,
         )
     )
 
@@ -77,14 +88,14 @@ async def get_usage(context: CurrentContext, days: Annotated[int, Query(ge=1, le
 async def create_token(body: TokenRequest, context: CurrentContext) -> Response:
     """A token for one user's browser. It dies with the key that made it."""
     owner, expires = _user(context, body.user), time.time() + body.ttl
-    grant = credentials.Grant(context.caller.key, body.user, body.claims, body.agents, expires)
+    grant = Grant(context.caller.key, body.user, body.claims, body.agents, expires)
     return reply(TokenView(await credentials.create_token(context.store, owner.tenant, grant), moment(expires * 1000)))
 
 
 @backends.delete("/v1/users/{user:path}", status_code=204)
 async def erase_user(user: TrimmedName, context: CurrentContext) -> Response:
-    """Erase the user's threads, runs and tokens. What they spent stays on the tenant's bill, under no name."""
-    await threads.erase_user(context.store, _user(context, user))
+    """Erase the user's threads, runs, files and tokens. What they spent stays on the tenant's bill, under no name."""
+    await erasure.erase_user(context.store, _user(context, user))
     return Response(status_code=204)
 
 

@@ -8,8 +8,9 @@ from fastapi import Query, Response
 from msgspec import Struct
 from pydantic import Field, StrictBool, model_validator
 
-from regie.store import counters, operations, overview, roster
-from regie.store.operations import Kind, NotFoundError, RunReport, Selection
+from regie.live import counters
+from regie.store import operators, overview, tenants
+from regie.store.operators import Kind, NotFoundError, RunReport, Selection
 from regie.wire.views import Page, RunView
 from regie_gateway.http import guard
 from regie_gateway.http.context import CurrentContext, RequestContext
@@ -59,30 +60,30 @@ async def admin_series(
     context: CurrentContext, minutes: Annotated[int, Query(ge=1, le=counters.MAX_MINUTES)] = 60
 ) -> Response:
     """Throughput, errors, time to first token and spending by the minute, oldest first."""
-    return reply(Page(await counters.recent_minutes(context.store, minutes)))
+    return reply(Page(await counters.recent_minutes(context.live, minutes)))
 
 
-@router.get("/v1/admin/tenants", responses=answers(roster.Roster))
+@router.get("/v1/admin/tenants", responses=answers(tenants.TenantPage))
 async def admin_tenants(
     context: CurrentContext,
     search: Annotated[str, Query(max_length=MAX_NAME, description="Part of a name.")] = "",
     limit: Annotated[int, Query(ge=1, le=50)] = 20,
-    offset: Annotated[int, Query(ge=0)] = 0,
+    offset: Annotated[int, Query(ge=0, le=10**9)] = 0,
 ) -> Response:
     """Tenants against their limits: paused ones first, then the most recently served."""
-    return reply(await roster.read(context.store, limit, offset, search))
+    return reply(await tenants.page(context.store, limit, offset, search))
 
 
 @router.get("/v1/admin/runs", responses=answers(Page[RunView]))
 async def admin_list_runs(wanted: Annotated[Listing, Query()], context: CurrentContext) -> Response:
     """Every tenant's runs, newest first."""
-    return reply(await _found(operations.find(context.store, wanted, wanted.limit, wanted.before_us)))
+    return reply(await _found(operators.find(context.store, wanted, wanted.limit, wanted.cursor)))
 
 
 @router.post("/v1/admin/runs/cancel", responses=answers(CancelledView))
 async def admin_cancel_runs(body: BulkCancelRequest, context: CurrentContext) -> Response:
     """Cancel every run that matches and has not ended."""
-    count = await _found(operations.cancel_selected(context.store, body))
+    count = await _found(operators.cancel_selected(context.store, body))
     log.info("an operator cancelled runs", key=context.caller.key, tenant=body.tenant, agent=body.agent, runs=count)
     return reply(CancelledView(count))
 
@@ -90,13 +91,13 @@ async def admin_cancel_runs(body: BulkCancelRequest, context: CurrentContext) ->
 @router.get("/v1/admin/runs/{run_id}", responses=answers(RunReport))
 async def admin_get_run(run_id: str, context: CurrentContext) -> Response:
     """A run, with its timeline of turns, tools and takeovers."""
-    return reply(await _found(operations.report(context.store, run_id)))
+    return reply(await _found(operators.report(context.store, run_id)))
 
 
 @router.post("/v1/admin/runs/{run_id}/cancel", responses=answers(CancelledView))
 async def admin_cancel_run(run_id: str, context: CurrentContext) -> Response:
     """A run that has ended stays as it is, and does not count."""
-    count = await _found(operations.cancel(context.store, [run_id]))
+    count = await _found(operators.cancel(context.store, [run_id]))
     log.info("an operator cancelled runs", key=context.caller.key, run_id=run_id, runs=count)
     return reply(CancelledView(count))
 
@@ -124,7 +125,7 @@ async def admin_resume_tenant(tenant: str, context: CurrentContext) -> Response:
 
 
 async def _set_paused(context: RequestContext, kind: Kind, name: str, *, paused: bool) -> Response:
-    name = await _found(operations.set_paused(context.store, kind, name, paused=paused))
+    name = await _found(operators.set_paused(context.store, kind, name, paused=paused))
     log.info("an operator paused" if paused else "an operator resumed", key=context.caller.key, kind=kind, name=name)
     return reply(PausedView(name, paused))
 

@@ -21,7 +21,7 @@ async def ag_ui_run(agent: str, body: AgUiRequest, context: CurrentContext) -> R
     chat, message = await Chat.of(context, agent, body.thread_id), body.question()
     if not message and not body.resume:
         raise Problem("invalid_request", "messages must hold a user message.")
-    known = message and find_question(await chat.outlook(await chat.line()), message.id)
+    known = message and find_question(await chat.history_with(await chat.line()), message.id)
     back_to = body.up_to_question()
     if message and (not known or (len(back_to) == len(body.messages) and not body.resume)):
         joined = await chat.ask(message, replacing=bool(known), attempt=body.run_id)
@@ -31,6 +31,4 @@ async def ag_ui_run(agent: str, body: AgUiRequest, context: CurrentContext) -> R
     owes_an_answer = body.resume and run.pending and answerable(run.pending, by_backend=context.caller.is_backend)
     if decisions or owes_an_answer:
         return await chat.respond(await chat.confirm(run, decisions), partial(AgUiStream, body, []), decisions)
-    return await chat.respond(
-        await context.watch(known.run if known else run.id, 0), partial(AgUiStream, body, back_to)
-    )
+    return await chat.respond(await chat.replay(known.run if known else run.id), partial(AgUiStream, body, back_to))

@@ -4,7 +4,9 @@ from typing import Any
 
 from fastapi import Response
 
-from regie.store import runs
+from regie.live import runs
+from regie.store import content
+from regie.wire.history import Question
 from regie.wire.states import Status
 from regie.wire.views import RunView
 from regie_gateway.http import guard
@@ -42,14 +44,14 @@ async def ai_sdk_resume(agent: str, chat_id: str, context: CurrentContext) -> Re
     chat = await Chat.of(context, agent, chat_id)
     if not (line := await chat.line()):
         return Response(status_code=204, headers={"cache-control": "no-store"})
-    return await chat.respond(await context.watch(line[-1], 0), UiMessageStream)
+    return await chat.respond(await chat.replay(line[-1]), UiMessageStream)
 
 
 @router.post("/v1/ai-sdk/{agent}/{chat_id:path}/cancel", responses=answers(RunView) | _IDLE)
 async def ai_sdk_cancel(agent: str, chat_id: str, context: CurrentContext) -> Response:
     """Stop the chat's active runs for good. The SDK's own `stop()` only closes the connection."""
     run = await (await Chat.of(context, agent, chat_id)).cancel()
-    return reply(RunView.of(run)) if run else Response(status_code=204)
+    return reply(run.view()) if run else Response(status_code=204)
 
 
 @router.get("/v1/ai-sdk/{agent}/{chat_id:path}", responses=answers(list[dict[str, Any]]))
@@ -57,8 +59,13 @@ async def ai_sdk_history(agent: str, chat_id: str, context: CurrentContext) -> R
     """The chat as `UIMessage[]`, less an answer that is being written: the resume route has all of that."""
     chat = await Chat.of(context, agent, chat_id)
     line = await chat.line()
-    messages = transcript.messages(await chat.outlook(line))
-    head = await runs.get(context.store, line[0]) if line else None
+    database, owner = context.store.db, context.caller.owner.id
+    # A page shows a file by its address, where it can send no credentials, so the user's own go inline.
+    messages = transcript.messages(await content.expand(database, owner, await chat.history_with(line)))
+    for message in (message for message in messages if message.role == "user"):
+        (question,), _ = await content.inline(database, owner, [Question(message.run_id, message.content)])
+        message.content = question.content
+    head = await runs.get(context.live, line[0]) if line else None
     if head and head.status in (Status.QUEUED, Status.RUNNING) and line == [head.id]:
         messages = [message for message in messages if (message.role, message.run_id) != ("assistant", head.id)]
     asked = head.pending if head and answerable(head.pending, by_backend=context.caller.is_backend) else []

@@ -15,12 +15,15 @@ async def healthz() -> Response:
     return reply({"status": "ok"})
 
 
-@router.get("/readyz", responses={503: {"description": "It is draining, or cannot reach Redis."}})
+@router.get(
+    "/readyz",
+    responses={503: {"description": "It is draining, cannot reach Redis, or has never reached the database."}},
+)
 async def readyz(request: Request) -> Response:
-    """It should be sent traffic."""
+    """It should be sent traffic. That holds while the database is away, since streams can still resume."""
     gateway: Gateway = request.app.state.gateway
     if gateway.presence.draining:
         return explain(Problem("draining"))
-    if not (gateway.presence.reachable and gateway.presence.listening.is_set()):
+    if not (gateway.presence.reachable and gateway.presence.listening.is_set() and gateway.upkeep.joined.is_set()):
         return explain(Problem("store_unavailable"))
-    return reply({"status": "ok"})
+    return reply({"status": "ok", "database": "ok" if gateway.store.db.reachable else "unreachable"})

@@ -12,10 +12,11 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
-from regie.store import counters, overview
-from regie.store.counters import Totals
+from regie.live import counters
+from regie.live.counters import Totals
+from regie.live.records import NANO
+from regie.store import overview
 from regie.store.overview import Overview
-from regie.store.records import NANO
 from regie_gateway.http import guard
 from regie_gateway.http.context import CurrentContext
 
@@ -59,7 +60,7 @@ _TOKEN_TYPES = {
 @router.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
 async def metrics(context: CurrentContext) -> Response:
     """The whole fleet's metrics, in Prometheus's text format."""
-    scrape = _Scrape(await overview.read(context.store), await counters.totals(context.store))
+    scrape = _Scrape(await overview.read(context.store), await counters.totals(context.live))
     return Response(generate_latest(scrape), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
 
@@ -88,6 +89,9 @@ class _Scrape(Collector):
             ("spent_today_usd", now.spent_today_usd, "Dollars spent in this UTC day."),
             ("daily_budget_usd", now.daily_budget_usd, "The fleet's budget for a day."),
             ("redis_memory_used_ratio", now.redis_memory_used, "The share of its limit that Redis uses; 0 with none."),
+            ("database_up", now.database_reachable, "1 while the gateway that answers can reach the database."),
+            ("outbox_depth", now.outbox.depth, "Changes of runs that wait in Redis for the database."),
+            ("outbox_oldest_seconds", now.outbox.oldest_seconds, "How long the oldest of them has waited."),
         ):
             yield _gauge(name, text, [], {(): value})
         roles = {("gateway",): now.gateways, ("worker",): now.workers}

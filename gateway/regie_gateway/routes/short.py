@@ -14,6 +14,7 @@ from regie_gateway.http.openapi import CHAT_STREAM, STARTS, STREAM
 from regie_gateway.http.replies import stream
 from regie_gateway.http.requests import ChatRequest, Prompt, RunRequest
 from regie_gateway.relay.streaming import Dialect
+from regie_gateway.runs.admission import start
 
 router = guard.router("short routes")
 event_source = guard.router("short routes", cookie=True)
@@ -46,10 +47,10 @@ async def chat(body: ChatRequest, context: CurrentContext) -> Response:
     carries `[DONE]`.
     """
     wanted = RunRequest(input=body.prompt, system=body.system, disconnect_grace=0)
-    return stream(context, await context.start(wanted), ChatDialect())
+    return stream(context, await start(context, wanted), ChatDialect())
 
 
 @event_source.get("/agent/stream", responses=STREAM, response_class=Response, openapi_extra=STARTS)
 async def agent_stream(q: Annotated[Prompt, Query()], context: CurrentContext) -> Response:
     """One prompt, for a bare `EventSource`."""
-    return stream(context, await context.start(RunRequest(input=q)), Dialect())
+    return stream(context, await start(context, RunRequest(input=q)), Dialect())

@@ -3,57 +3,101 @@
 from typing import Annotated
 
 from fastapi import Query, Response
+from msgspec.structs import asdict
+from pydantic import Field
 
-from regie.store import runs, threads
-from regie.store.records import Thread
-from regie.wire.views import Page, RunView, ThreadSummary, ThreadView
+from regie.db.threads import Thread
+from regie.live import runs as live_runs
+from regie.live import threads as live_threads
+from regie.live.records import Owner
+from regie.store import content, erasure, threads
+from regie.wire.views import MessageView, Page, ThreadSummary, ThreadView
 from regie_gateway.http import guard
 from regie_gateway.http.context import CurrentContext, RequestContext
 from regie_gateway.http.openapi import answers
-from regie_gateway.http.paging import Paging
+from regie_gateway.http.paging import NumberCursor, PageSize, Paging
 from regie_gateway.http.problems import Problem
 from regie_gateway.http.replies import reply
-from regie_gateway.http.requests import TitleRequest
+from regie_gateway.http.requests import TitleRequest, TrimmedName
 from regie_gateway.runs import transcript
 
 router = guard.router("threads")
 
 
+class ThreadFilter(Paging):
+    agent: TrimmedName | None = None
+    user: TrimmedName | None = Field(default=None, description="For an API key: that user's threads.")
+    all_users: bool = Field(default=False, description="For an API key: all of its tenant's threads.")
+
+
 @router.get("/v1/threads", responses=answers(Page[ThreadSummary]))
-async def list_threads(paging: Annotated[Paging, Query()], context: CurrentContext) -> Response:
+async def list_threads(wanted: Annotated[ThreadFilter, Query()], context: CurrentContext) -> Response:
     """The owner's threads, most recently used first."""
-    found, cursor = await threads.find(
-        context.store, context.caller.owner, before_us=paging.before_us, limit=paging.limit
+    caller, owner = context.caller, context.caller.owner
+    if not caller.may_list(wanted.user):
+        return reply(Page([]))
+    user = wanted.user or owner.user
+    whose = owner.tenant if wanted.all_users and user is None else Owner(owner.tenant, user)
+    return reply(
+        await threads.page(context.store, whose, caller.agents_among(wanted.agent), wanted.limit, wanted.cursor)
     )
-    summaries = [ThreadSummary.of(thread) for thread in found if context.caller.may_use(thread.agent)]
-    return reply(Page(summaries, str(cursor) if cursor else None))
 
 
 @router.get("/v1/threads/{thread_id:path}", responses=answers(ThreadView))
-async def get_thread(thread_id: str, context: CurrentContext) -> Response:
+async def get_thread(
+    thread_id: str,
+    context: CurrentContext,
+    limit: Annotated[PageSize | None, Query(description="Only so many of the newest messages.")] = None,
+    cursor: Annotated[NumberCursor | None, Query()] = None,
+) -> Response:
+    """A thread with its messages, oldest first."""
     thread = await _thread(context, thread_id)
-    entries, active_id = await threads.conversation(context.store, context.caller.owner, thread_id)
-    active = await runs.get(context.store, active_id) if active_id else None
-    return reply(ThreadView.of(thread, messages=transcript.messages(entries), active_run=active and RunView.of(active)))
+    # First, so that an answer is never missing both from the messages and as the active run.
+    active_id = await live_threads.active_run(context.live, thread.thread)
+    active = await live_runs.get(context.live, active_id) if active_id else None
+    if limit or cursor:
+        messages, next_cursor = await _last_messages(context, thread, limit or Paging().limit, cursor)
+    else:
+        entries = await threads.history(context.store, thread.thread)
+        messages, next_cursor = transcript.messages(await content.expand(context.store.db, thread.owner, entries)), None
+    about = asdict(thread.summary())
+    return reply(
+        ThreadView(**about, messages=messages, active_run=active.view() if active else None, next_cursor=next_cursor)
+    )
 
 
 @router.patch("/v1/threads/{thread_id:path}", responses=answers(ThreadSummary))
 async def rename_thread(thread_id: str, body: TitleRequest, context: CurrentContext) -> Response:
-    await _thread(context, thread_id)
-    await threads.rename(context.store, context.caller.owner, thread_id, body.title)
-    return reply(ThreadSummary.of(await _thread(context, thread_id)))
+    thread = await _thread(context, thread_id)
+    await threads.rename(context.store, thread.thread, body.title)
+    return reply(thread._replace(title=body.title).summary())
 
 
 @router.delete("/v1/threads/{thread_id:path}", status_code=204)
 async def delete_thread(thread_id: str, context: CurrentContext) -> Response:
-    """Cancel and erase its runs, and erase the thread."""
-    await _thread(context, thread_id)
-    await threads.erase(context.store, context.caller.owner, thread_id)
+    """Cancel and erase its runs, and erase the thread with its files."""
+    await erasure.erase_thread(context.store, await _thread(context, thread_id))
     return Response(status_code=204)
 
 
 async def _thread(context: RequestContext, thread_id: str) -> Thread:
-    thread = await threads.get(context.store, context.caller.owner, thread_id)
+    thread = await threads.get(context.store, context.caller.owner.name(thread_id))
     if not thread or not context.caller.may_use(thread.agent):
         raise Problem("thread_not_found")
     return thread
+
+
+async def _last_messages(
+    context: RequestContext, thread: Thread, limit: int, cursor: str | None
+) -> tuple[list[MessageView], str | None]:
+    """A page of messages, and its cursor. A message's place is twice its run's creation, and one more for an answer."""
+    until = int(cursor) if cursor else None
+    chapters, earlier_us = await threads.last_chapters(context.store, thread.thread, until and until // 2, limit)
+    placed: list[tuple[int, MessageView]] = []
+    while chapters and len(placed) < limit:
+        chapter = chapters.pop()
+        messages = transcript.messages(await content.expand(context.store.db, thread.owner, chapter.entries))
+        placed[:0] = [one for one in enumerate(messages, 2 * chapter.created_us) if until is None or one[0] <= until]
+    if chapters or len(placed) > limit:
+        return [message for _, message in placed[-limit:]], str(placed[-limit][0] - 1)
+    return [message for _, message in placed], str(2 * earlier_us + 1) if earlier_us else None

@@ -2,8 +2,9 @@
 
 import time
 
-from regie.store import Store, fleet, lookup
-from regie.store.records import AgentInfo
+from regie.live import fleet
+from regie.live.fleet import AgentInfo
+from regie.store import Store
 from regie.wire.views import AgentView
 from regie_gateway.auth.callers import Caller
 from regie_gateway.http.problems import Problem
@@ -20,7 +21,7 @@ class Catalogue:
 
     async def listing(self, caller: Caller) -> list[AgentView]:
         await self._refresh()
-        return [AgentView.of(agent, served=agent.name in self._served) for agent in self._allowed(caller)]
+        return [agent.view(served=agent.name in self._served) for agent in self._allowed(caller)]
 
     async def choose(self, name: str | None, caller: Caller) -> AgentInfo:
         name = name or self._store.settings.default_agent
@@ -51,6 +52,6 @@ class Catalogue:
     async def _refresh(self) -> None:
         if self._agents:  # Requests that come meanwhile use what there is.
             self._until = time.monotonic() + _REMEMBERED_FOR
-        agents, processes = await lookup.agents(self._store), await fleet.processes(self._store)
+        agents, processes = await fleet.agents(self._store.live), await fleet.processes(self._store.live)
         self._agents = agents
         self._served = {name for process in processes for name in process.agents}

@@ -6,16 +6,21 @@ from typing import Self
 
 from fastapi import Response
 
-from regie.store import runs, threads
-from regie.store.keys import digest
-from regie.store.records import Run
+from regie.live import runs
+from regie.live import threads as live_threads
+from regie.live.records import Run
+from regie.store import threads
+from regie.wire.digests import digest
 from regie.wire.history import Entry, Question
-from regie_gateway.http.context import Joined, RequestContext
+from regie_gateway.http.context import RequestContext
 from regie_gateway.http.problems import Problem
 from regie_gateway.http.replies import stream
 from regie_gateway.http.requests import DecisionRequest, RunRequest
 from regie_gateway.protocols.posted import PostedMessage, checked, question_id
 from regie_gateway.protocols.translation import Translation
+from regie_gateway.runs.admission import start
+from regie_gateway.runs.confirmation import confirm
+from regie_gateway.runs.following import Joined, watch
 
 
 @dataclass(frozen=True)
@@ -27,23 +32,27 @@ class Chat:
     @classmethod
     async def of(cls, context: RequestContext, agent: str, id: str) -> Self:
         chosen = await context.gateway.catalogue.choose(agent.strip(), context.caller)
-        thread = await threads.get(context.store, context.caller.owner, id)
-        if thread and thread.agent != chosen.name:
+        if await threads.agent_of(context.store, context.caller.owner.name(id)) not in (None, chosen.name):
             raise Problem("thread_has_other_agent")
         return cls(context, chosen.name, id)
 
+    @property
+    def thread(self) -> str:
+        return self.context.caller.owner.name(self.id)
+
     async def line(self) -> list[str]:
-        return await threads.line(self.context.store, self.context.caller.owner, self.id)
+        return await live_threads.line(self.context.live, self.thread)
 
     async def history(self) -> list[Entry]:
-        return await threads.history(self.context.store, self.context.caller.owner.name(self.id))
+        return await threads.history(self.context.store, self.thread)
 
-    async def outlook(self, line: list[str]) -> list[Entry]:
+    async def history_with(self, line: list[str]) -> list[Entry]:
         """The history as it will be once the runs in line have started."""
-        unasked = await threads.unasked(self.context.store, line)
+        in_line = await live_threads.entries(self.context.live, line)
         entries = await self.history()  # Read second, so that a run that starts meanwhile is in one or the other.
-        for question in unasked:
-            if isinstance(question, Question) and question not in entries:
+        started = {entry.run for entry in entries}
+        for question in (of_run[0] for of_run in in_line if of_run):
+            if isinstance(question, Question) and question.run not in started:
                 replaced = find_question(entries, question.label)
                 entries = [*entries[: entries.index(replaced) if replaced else None], question]
         return entries
@@ -57,11 +66,11 @@ class Chat:
         wanted = checked(RunRequest, fields, "the message")
         once = digest(self.id, message.id, message.blocks, attempt) if message.id and attempt is not None else None
         try:
-            return await self.context.start(wanted, label=message.id, once=once)
+            return await start(self.context, wanted, label=message.id, key=once)
         except Problem as problem:
             if not once or problem.view.code != "run_not_found":
                 raise
-        return await self.context.start(wanted, label=message.id)  # Its first run was erased with the thread.
+        return await start(self.context, wanted, label=message.id)  # Its first run was erased with the thread.
 
     async def answering(self, offered: Sequence[DecisionRequest]) -> tuple[Run, list[DecisionRequest]]:
         """The run that these are for, and those of them that answer its pause, or repeat an answer."""
@@ -76,12 +85,16 @@ class Chat:
     async def confirm(self, run: Run, decisions: list[DecisionRequest]) -> Joined:
         if not decisions and not run.pending:
             raise Problem("run_not_waiting")
-        return await self.context.confirm(run, decisions)
+        return await confirm(self.context, run, decisions)
+
+    async def replay(self, run_id: str) -> Joined:
+        return await watch(self.context, run_id, 0)
 
     async def cancel(self) -> Run | None:
         """Stop every run in line, the newest first so that none of them starts. Returns the newest."""
-        stopped = [await runs.cancel(self.context.store, run_id) for run_id in reversed(await self.line())]
-        return next(iter(stopped), None)
+        line = await self.line()
+        await runs.cancel(self.context.live, line[::-1])
+        return await runs.get(self.context.live, line[-1]) if line else None
 
     async def respond(
         self, joined: Joined, translation: Callable[..., Translation], answers: Sequence[DecisionRequest] = ()

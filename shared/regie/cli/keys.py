@@ -18,23 +18,24 @@ def create(
     monitor: Annotated[bool, typer.Option("--monitor", help="Reads /metrics and nothing else.")] = False,
 ) -> None:
     """Print a new key. Only its hash is kept, so it cannot be shown again."""
+    from regie.db.credentials import Role
     from regie.store import credentials
 
     if admin and monitor:
         raise typer.BadParameter("a key is either --admin or --monitor")
-    role: credentials.Role = "admin" if admin else "monitor" if monitor else "backend"
+    role: Role = "admin" if admin else "monitor" if monitor else "backend"
     print(with_store(lambda store: credentials.create_key(store, tenant, role)))
 
 
 @app.command("list")
 def list_keys(tenant: Annotated[str | None, typer.Option(parser=tenant_name, metavar="NAME")] = None) -> None:
     """List keys by id."""
-    from regie.store import credentials
+    from regie.db import credentials
 
     def when(seconds: float | None) -> str:
         return time.strftime("%Y-%m-%d %H:%M", time.gmtime(seconds)) if seconds else "-"
 
-    keys = [key for key in with_store(credentials.list_keys) if tenant in (None, key.tenant)]
+    keys = [key for key in with_store(lambda store: credentials.list_keys(store.db)) if tenant in (None, key.tenant)]
     rows = [(key.id, key.tenant, key.role, when(key.created), when(key.revoked)) for key in keys]
     print_table(("id", "tenant", "role", "created", "revoked"), rows)
 

@@ -7,7 +7,7 @@ import typer
 from regie.cli.shell import Name, with_store
 
 if TYPE_CHECKING:
-    from regie.store.operations import Kind
+    from regie.store.operators import Kind
 
 
 def pause(tenant: Name = None, agent: Name = None) -> None:
@@ -21,10 +21,10 @@ def resume(tenant: Name = None, agent: Name = None) -> None:
 
 
 def _set_paused(tenant: str | None, agent: str | None, *, paused: bool) -> str:
-    from regie.store import operations
+    from regie.store import operators
 
     if (tenant is None) == (agent is None):
         raise typer.BadParameter("give either --tenant or --agent")
     kind: Kind = "agent" if tenant is None else "tenant"
-    name = with_store(lambda store: operations.set_paused(store, kind, tenant or agent or "", paused=paused))
+    name = with_store(lambda store: operators.set_paused(store, kind, tenant or agent or "", paused=paused))
     return f"{kind} {name}"

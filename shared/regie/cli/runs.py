@@ -11,7 +11,7 @@ from regie.cli.terminal import printable
 
 if TYPE_CHECKING:
     from regie.store import Store
-    from regie.store.operations import RunReport, Selection
+    from regie.store.operators import RunReport, Selection
     from regie.wire.views import RunView
 
 app = typer.Typer(help="List, inspect and cancel runs, across tenants.", no_args_is_help=True)
@@ -32,6 +32,8 @@ def _time(given: str) -> datetime:
 
 
 Time = Annotated[datetime | None, typer.Option(parser=_time, metavar="WHEN", help="An age (15m), or a time in UTC.")]
+ThreadId = Annotated[str | None, typer.Option("--thread", metavar="ID")]
+Metadata = Annotated[list[str] | None, typer.Option(metavar="KEY=VALUE", help="May be given several times.")]
 
 
 @app.command("list")
@@ -41,6 +43,8 @@ def list_runs(
     agent: Name = None,
     user: Name = None,
     status: Name = None,
+    thread_id: ThreadId = None,
+    metadata: Metadata = None,
     since: Time = None,
     until: Time = None,
     limit: Annotated[int, typer.Option(min=1, metavar="N")] = 20,
@@ -64,9 +68,9 @@ def list_runs(
 @app.command()
 def show(run: str, json: Json = False) -> None:
     """Show one run, with its timeline."""
-    from regie.store import operations
+    from regie.store import operators
 
-    (print_json if json else _print_report)(with_store(lambda store: operations.report(store, run)))
+    (print_json if json else _print_report)(with_store(lambda store: operators.report(store, run)))
 
 
 @app.command()
@@ -77,18 +81,20 @@ def cancel(
     agent: Name = None,
     user: Name = None,
     status: Name = None,
+    thread_id: ThreadId = None,
+    metadata: Metadata = None,
     since: Time = None,
     until: Time = None,
     everything: Annotated[bool, typer.Option("--all", help="Every run of every tenant.")] = False,
 ) -> None:
     """Cancel the runs that are named, or all that match the filters and have not ended."""
-    from regie.store import operations
+    from regie.store import operators
 
     selection = _selection(context)
     if [bool(runs), not selection.is_everything, everything].count(True) != 1:
         raise typer.BadParameter("give one of these: runs' ids, filters, or --all")
     count = with_store(
-        lambda store: operations.cancel(store, runs) if runs else operations.cancel_selected(store, selection)
+        lambda store: operators.cancel(store, runs) if runs else operators.cancel_selected(store, selection)
     )
     print(f"Cancelled {count} {'run' if count == 1 else 'runs'}.")
 
@@ -96,27 +102,27 @@ def cancel(
 def _selection(context: typer.Context) -> "Selection":
     from pydantic import ValidationError
 
-    from regie.store.operations import Selection
+    from regie.store.operators import Selection
 
     try:
-        return Selection.model_validate(context.params)
+        return Selection.model_validate({name: value for name, value in context.params.items() if value is not None})
     except ValidationError as invalid:
         fault = invalid.errors()[0]
-        option = f"--{fault['loc'][0]}" if fault["loc"] else None
+        option = f"--{fault['loc'][0]}".removesuffix("_id") if fault["loc"] else None
         raise typer.BadParameter(fault["msg"].removeprefix("Value error, "), param_hint=option) from None
 
 
 async def _newest(store: "Store", selection: "Selection", limit: int) -> "list[RunView]":
-    from regie.store import operations
+    from regie.store import operators
 
     found: list[RunView] = []
-    before_us = None
+    cursor = None
     while True:
-        page = await operations.find(store, selection, min(limit - len(found), _PAGE), before_us)
+        page = await operators.find(store, selection, min(limit - len(found), _PAGE), cursor)
         found += page.data
         if len(found) == limit or not page.next_cursor:
             return found
-        before_us = int(page.next_cursor)
+        cursor = page.next_cursor
 
 
 def _print_report(report: "RunReport") -> None:

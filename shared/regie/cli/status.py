@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from regie.cli.shell import Json, print_json, print_table, with_store
+from regie.errors import DatabaseAwayError
 
 if TYPE_CHECKING:
+    from regie.live.counters import Minute
     from regie.store import Store
-    from regie.store.counters import Minute
     from regie.store.overview import Overview
-    from regie.store.roster import Roster
+    from regie.store.tenants import TenantPage
 
 _TENANTS, _MINUTES = 10, 15
 _CLEAR_SCREEN = "\x1b[H\x1b[2J"
@@ -33,23 +34,31 @@ def status(
             await asyncio.sleep(1)
 
     with suppress(KeyboardInterrupt):
-        with_store(show)
+        with_store(show, needs_database=False)
 
 
 async def _show(store: "Store", *, json: bool, clear: bool) -> None:
     from msgspec.structs import asdict
 
-    from regie.store import counters, overview, roster
+    from regie.db import fleet
+    from regie.live import counters
+    from regie.store import overview
+    from regie.store import tenants as stored_tenants
 
-    now, tenants = await overview.read(store), await roster.read(store, _TENANTS)
-    minutes = await counters.recent_minutes(store, _MINUTES)
+    tenants = None
+    with suppress(DatabaseAwayError):
+        await fleet.probe(store.db)
+        tenants = await stored_tenants.page(store, _TENANTS)
+    now = await overview.read(store)
+    minutes = await counters.recent_minutes(store.live, _MINUTES)
     if json:
         print_json(asdict(now) | {"tenants": tenants, "minutes": minutes})
         return
     print(_CLEAR_SCREEN if clear else "", end="")
     _print_queues(now)
     _print_processes(now)
-    _print_tenants(tenants)
+    if tenants:
+        _print_tenants(tenants)
     _print_totals(now, minutes)
 
 
@@ -82,7 +91,7 @@ def _print_processes(now: "Overview") -> None:
     print()
 
 
-def _print_tenants(tenants: "Roster") -> None:
+def _print_tenants(tenants: "TenantPage") -> None:
     print_table(
         ("tenant", "runs a minute", "running", "queued", "streams", "today", "state"),
         (
@@ -105,4 +114,6 @@ def _print_tenants(tenants: "Roster") -> None:
 def _print_totals(now: "Overview", minutes: "list[Minute]") -> None:
     ends = (f"{sum(getattr(minute, end) for minute in minutes)} {end}" for end in ("completed", "failed", "cancelled"))
     print(f"Last {len(minutes)} minutes: {', '.join(ends)}.")
+    waiting = f"{now.outbox.depth} changes wait for it, the oldest for {now.outbox.oldest_seconds:.1f} s"
+    print(f"The database is {'reachable' if now.database_reachable else 'UNREACHABLE'}; {waiting}.")
     print(f"Spent today (UTC): ${now.spent_today_usd:.2f} of ${now.daily_budget_usd:.2f}.", flush=True)

@@ -1,93 +1,27 @@
-"""All state lives in Redis. `Store` is the connection; each module beside it holds one subject's operations."""
+"""Redis and the database together: whatever has to read or change both.
 
-from collections.abc import Iterable
-from typing import Any, Self, TypeVar
+A run is written in Redis, and the archiver copies it to the database a moment later. So a read of one run or one
+history asks Redis first and the database second, and a listing lets the archiver catch up and then asks the database.
+"""
 
-import structlog
-from redis.exceptions import AuthenticationError, OutOfMemoryError, RedisError, ResponseError
-from redis.exceptions import ConnectionError as RedisConnectionError
-from typing_extensions import TypeForm
+from typing import Self
 
-from regie.errors import SetupError
+from regie.db import Database
+from regie.live import Live
 from regie.settings import Settings
-from regie.store import connection
-from regie.store.keys import Keys
-from regie.store.scripts import Command, Scripts
-
-T = TypeVar("T")
-log = structlog.get_logger()
+from regie.store.archiver import Archiver
 
 
 class Store:
-    def __init__(self, settings: Settings, connections: int | None = None) -> None:
+    def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        self.keys = Keys(settings.redis_prefix)
-        self.redis = connection.connect(settings, connections or settings.redis_connections)
-        self._scripts = Scripts(settings, self.keys)
+        self.live = Live(settings)
+        self.db = Database(settings)
+        self.archiver = Archiver(self.live, self.db)
 
     async def __aenter__(self) -> Self:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        await self.redis.aclose()
-
-    async def script(self, name: str, arg: object, reply: TypeForm[T], *, after: Command | None = None) -> T:
-        """Call `lua/<name>.lua`. Every script is safe to repeat, so a dropped connection gets a second try.
-
-        Redis runs it the moment that the blocking command `after` returns, with no round trip in between.
-        """
-        try:
-            return await self._scripts.call(self.redis, name, arg, reply, after)
-        except RedisConnectionError:
-            return await self._scripts.call(self.redis, name, arg, reply, after)
-
-    async def command(self, *words: object) -> Any:
-        return await self.redis.execute_command(*words)
-
-    async def together(self, *commands: Command) -> list[Any]:
-        """Several commands in one transaction."""
-        try:
-            return await self._pipeline(commands, transaction=True)
-        except OutOfMemoryError:  # A full Redis 7.0 refuses even a transaction that only reads.
-            return await self._pipeline(commands, transaction=False)
-
-    async def _pipeline(self, commands: Iterable[Command], *, transaction: bool) -> list[Any]:
-        async with self.redis.pipeline(transaction) as pipeline:
-            for words in commands:
-                pipeline.execute_command(*words)
-            replies: list[Any] = await pipeline.execute()
-            return replies
-
-    async def now(self) -> int:
-        """Milliseconds on Redis's clock, by which all deadlines and days go."""
-        seconds, microseconds = await self.redis.time()
-        return int(seconds * 1000 + microseconds // 1000)
-
-    async def check(self) -> None:
-        """Raise SetupError unless Redis is there, is recent enough, and holds data that this release knows."""
-        where = connection.address(self.settings)
-        try:
-            version = str((await self.redis.info("server"))["redis_version"])
-            if int(version.partition(".")[0]) < 7:
-                raise SetupError(f"Régie needs Redis 7.0 or later, and {where} is {version}.")
-            await self.script("hello", None, bool)
-        except AuthenticationError:
-            raise SetupError(f"Redis at {where} refused the password, or needs one.") from None
-        except ResponseError as error:
-            raise SetupError(f"Redis at {where} cannot be used: {error}") from None
-        except RedisError as error:
-            raise UnreachableError(f"Cannot reach Redis at {where}: {error}") from None
-
-    async def warn_of_risks(self) -> None:
-        try:
-            info = await self.redis.info()
-        except RedisError:  # It went away after the check, and the process copes with that like any outage.
-            return
-        if info.get("maxmemory") and info.get("maxmemory_policy") != "noeviction":
-            log.warning("Redis may evict runs and threads: set maxmemory-policy to noeviction")
-        if not info.get("aof_enabled"):
-            log.warning("Redis loses recent runs and threads when it restarts: set appendonly to yes")
-
-
-class UnreachableError(SetupError):
-    """Redis is not there now, but may be soon."""
+        await self.live.__aexit__()
+        await self.db.__aexit__()

@@ -1,15 +1,20 @@
 """The fleet as an operator sees it now. Metrics, the admin API and `regie status` all read it here.
 
+It asks only Redis, so it also works while the database is away.
 The work grows with the number of agents and processes, never with the number of runs or tenants.
 """
 
 from typing import Literal
 
+import msgspec
 from msgspec import Struct
 
-from regie.store import Store, fleet, tenants
-from regie.store.keys import Scope
-from regie.store.records import AgentInfo, Process
+from regie.live import Live, fleet, outbox, policy, standing
+from regie.live.fleet import AgentInfo, Process
+from regie.live.keys import Scope
+from regie.live.outbox import Backlog
+from regie.live.policy import FleetSettings
+from regie.store import Store
 from regie.wire.states import Status
 
 State = Literal["paused", "no_worker", "backing_up", "held_back", "working", "idle"]
@@ -59,43 +64,48 @@ class Overview(Struct, kw_only=True):
     spent_today_usd: float
     daily_budget_usd: float
     redis_memory_used: float
+    database_reachable: bool
+    outbox: Backlog
 
 
 async def read(store: Store) -> Overview:
-    processes = sorted(await fleet.processes(store), key=lambda process: process.id)
+    live = store.live
+    processes = sorted(await fleet.processes(live), key=lambda process: process.id)
     workers = [process for process in processes if process.role == "worker"]
+    (today,), stored = await standing.read(live, [Scope.fleet()]), await policy.fleet_settings_json(live)
+    settings = msgspec.json.decode(stored, type=FleetSettings) if stored else store.settings
+    stem = Scope.tenant("")
     return Overview(
-        queues=await _queues(store, await fleet.agents(store), workers),
+        queues=await _queues(live, list((await fleet.agents(live)).values()), workers),
         workers=workers,
         gateways=[process for process in processes if process.role == "gateway"],
         used_slots=sum(worker.used for worker in workers),
         free_slots=_free_slots(workers),
-        paused_tenants=await paused_tenants(store),
-        spent_today_usd=(await tenants.standing(store, Scope.fleet())).spent_usd,
-        daily_budget_usd=store.settings.daily_budget_usd,
-        redis_memory_used=await fleet.memory_used(store),
+        paused_tenants=[
+            scope.removeprefix(stem) for scope in await policy.paused_scopes(live) if scope.startswith(stem)
+        ],
+        spent_today_usd=today.spent_usd,
+        daily_budget_usd=settings.daily_budget_usd,
+        redis_memory_used=await fleet.memory_used(live),
+        database_reachable=store.db.reachable,
+        outbox=await outbox.backlog(live),
     )
 
 
-async def paused_tenants(store: Store) -> list[str]:
-    scopes, stem = (scope.decode() for scope in await store.command("SMEMBERS", store.keys.paused())), Scope.tenant("")
-    return sorted(scope.removeprefix(stem) for scope in scopes if scope.startswith(stem))
-
-
-async def _queues(store: Store, agents: list[AgentInfo], workers: list[Process]) -> list[Queue]:
-    keys, now = store.keys, await store.now()
+async def _queues(live: Live, agents: list[AgentInfo], workers: list[Process]) -> list[Queue]:
+    keys, now = live.keys, await live.now()
     questions = [
         question
         for agent in agents
         for question in (
             ("ZCARD", keys.backlog(agent.name)),
             ("ZRANGE", keys.backlog(agent.name), 0, 0, "WITHSCORES"),
-            ("ZCARD", keys.runs(Scope.agent(agent.name), Status.RUNNING)),
-            ("ZCARD", keys.runs(Scope.agent(agent.name), Status.WAITING)),
+            ("SCARD", keys.active(Scope.agent(agent.name), Status.RUNNING)),
+            ("SCARD", keys.active(Scope.agent(agent.name), Status.WAITING)),
             ("SISMEMBER", keys.paused(), Scope.agent(agent.name)),
         )
     ]
-    answers = iter(await store.together(*questions))
+    answers = iter(await live.together(*questions))
     queues = []
     for agent, depth, oldest, running, waiting, paused in zip(agents, *[answers] * 5, strict=True):
         serving = [worker for worker in workers if agent.name in worker.agents and not worker.draining]

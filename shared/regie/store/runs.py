@@ -1,135 +1,98 @@
-"""Runs, as callers and operators see them: admit, read, list, confirm, cancel."""
+"""Finding runs, wherever they are."""
 
-import secrets
-from typing import Literal, NamedTuple
+from collections.abc import Collection
+from datetime import datetime
+from typing import Annotated
 
-import msgspec
-from msgspec import Struct
+from pydantic import AfterValidator, BaseModel, Field, StringConstraints
 
-from regie.store import Store, threads
-from regie.store.records import Refusal, RefusedError, Run
-from regie.store.viewers import Seat
-from regie.wire.history import Question
+from regie.db import chapters, runs
+from regie.db.columns import microseconds
+from regie.db.cursors import Cursor
+from regie.live import fleet, threads
+from regie.live import runs as live_runs
+from regie.live.records import Milestone, Owner, Run
+from regie.settings import AnyCase
+from regie.store import Store, content, lost
+from regie.wire.history import Block, Question
 from regie.wire.states import Status
+from regie.wire.views import Page, RunView
 
-_UNCLAIMED_FOR = 60
-
-
-def new_run_id() -> str:
-    return f"run_{secrets.token_hex(12)}"
+_LATEST_US = microseconds(datetime.max)
 
 
-class NewRun(Struct, kw_only=True, omit_defaults=True):
-    """The fields that a run's record starts with."""
-
-    id: str
-    tenant: str
-    owner: str
-    user: str | None = None
-    key: str
-    agent: str
-    history: str
-    thread_id: str | None = None
-    rewind_to: str | None = None
-    background: bool = False
-    grace: int
-    brief_json: str = "{}"
-    metadata_json: str = "{}"
+def _is_a_pair(text: str) -> str:
+    if "=" not in text:
+        raise ValueError("is a key and a value, as in order=42")
+    return text
 
 
-class Admission(Struct, kw_only=True):
-    run: NewRun
-    question_json: str | None = None
-    first_event: str
-    title: str
-    if_busy: Literal["enqueue", "reject", "interrupt"]
-    backend: bool
-    least_reservation: int
-    viewer: Seat | None
-    idempotency_key: str | None
-    request_digest: str | None
+class Criteria(BaseModel):
+    """What every listing of runs can filter by. Whose runs they are is for each listing to say."""
 
+    status: Annotated[Status, AnyCase] | None = None
+    thread_id: Annotated[str, StringConstraints(min_length=1)] | None = None
+    metadata: list[Annotated[str, AfterValidator(_is_a_pair)]] = Field(
+        default=[], max_length=8, description="`key=value`, for a key at the top level of the run's metadata."
+    )
+    since: datetime | None = Field(default=None, description="Created at or after this; UTC unless it says otherwise.")
+    until: datetime | None = Field(default=None, description="Created before this.")
 
-class Ruling(Struct):
-    id: str
-    approve: bool
-    entry_json: str
-
-
-class Confirmation(Struct, kw_only=True):
-    """`seq` and `pending_json` name the pause that the decisions were checked against, if there was one."""
-
-    run: str
-    seq: int | None
-    pending_json: str | None
-    decisions: list[Ruling]
-    digest: str
-    key: str
-    user: str | None
-    viewer: Seat | None
-
-
-class Query(Struct, kw_only=True):
-    scopes: list[str]
-    status: Status | None = None
-    since_us: int | None = None
-    before_us: int | None = None
-    limit: int = 20
-
-
-class Found(Struct):
-    runs: list[Run]
-    cursor: int | None = None
-    """The `before_us` of the next page."""
-
-
-class Milestone(NamedTuple):
-    at: int
-    what: str
-    detail: str
-
-
-class _Reply(Struct):
-    run: str = ""
-    after: int = 0
-    refusal: Refusal | None = None
-
-
-async def admit(store: Store, admission: Admission, question: Question) -> str:
-    """The id of the new run, or of the earlier one with the same idempotency key."""
-    encoded, place = msgspec.json.encode(question), store.keys.input(admission.run.id)
-    if len(encoded) <= threads.PIECE_BYTES:
-        admission.question_json = encoded.decode()
-    while not (reply := await _unless_refused(store, "admit", admission)).run:
-        for piece in threads.pieces(encoded):
-            await store.together(("RPUSH", place, piece), ("EXPIRE", place, _UNCLAIMED_FOR))
-    return reply.run
-
-
-async def confirm(store: Store, confirmation: Confirmation) -> int:
-    """The number of the event after which the run goes on."""
-    return (await _unless_refused(store, "confirm", confirmation)).after
+    def filter(self, tenant: str | None, user: str | None, agents: Collection[str] | None) -> runs.Filter:
+        since_us, until_us = (_microseconds(when) if when else None for when in (self.since, self.until))
+        return runs.Filter(
+            tenant=tenant,
+            owner=Owner(tenant, user) if tenant and user else None,
+            agents=agents,
+            status=self.status,
+            thread_id=self.thread_id,
+            metadata=[(name, value) for name, _, value in (pair.partition("=") for pair in self.metadata)],
+            since_us=since_us,
+            until_us=until_us,
+        )
 
 
 async def get(store: Store, run_id: str) -> Run | None:
-    return await store.script("get_run", run_id, Run | None)
+    return await live_runs.get(store.live, run_id) or (await _archived(store, run_id))[0]
 
 
-async def cancel(store: Store, run_id: str) -> Run | None:
-    return await store.script("cancel", run_id, Run | None)
+async def get_with_timeline(store: Store, run_id: str) -> tuple[Run | None, list[Milestone]]:
+    run, timeline = await live_runs.get(store.live, run_id), await live_runs.timeline(store.live, run_id)
+    return (run, timeline) if run and timeline else await _archived(store, run_id)
 
 
-async def find(store: Store, query: Query) -> Found:
-    return await store.script("list_runs", query, Found)
+async def get_input(store: Store, run: Run) -> list[Block] | None:
+    """What a run was asked, if that is kept."""
+    (entries,) = await threads.entries(store.live, [run.id])
+    if not entries and (chapter := await chapters.of_run(store.db, run.id)):
+        entries = chapter.entries
+    match await content.expand(store.db, run.owner, entries[:1]):
+        case [Question(content=blocks)]:
+            return blocks
+    return None
 
 
-async def timeline(store: Store, run_id: str) -> list[Milestone]:
-    lines = await store.command("LRANGE", store.keys.timeline(run_id), 0, -1)
-    return [msgspec.json.decode(line, type=Milestone) for line in lines]
+async def page(store: Store, wanted: runs.Filter, limit: int, cursor: str | None) -> Page[RunView]:
+    """Matching runs, newest first."""
+    await store.archiver.catch_up()
+    found, following = await runs.page(store.db, wanted, limit, Cursor.parse(cursor))
+    return Page([run.view() for run in found], following and str(following))
 
 
-async def _unless_refused(store: Store, script: str, arg: Struct) -> _Reply:
-    reply = await store.script(script, arg, _Reply)
-    if reply.refusal:
-        raise RefusedError(reply.refusal)
-    return reply
+async def agent_names(store: Store, given: Collection[str]) -> list[str]:
+    """Agents' names as their runs have them, since they may be given in any case. An agent may be gone by now."""
+    known = await fleet.agents(store.live)
+    return [known[name.lower()].name if name.lower() in known else name for name in given]
+
+
+def _microseconds(when: datetime) -> int:
+    """A time within what SQL can hold, which a zone could take it out of."""
+    return min(max(microseconds(when), 0), _LATEST_US)
+
+
+async def _archived(store: Store, run_id: str) -> tuple[Run | None, list[Milestone]]:
+    """A run that Redis does not have. If it had not ended, it is lost, even before the database says so."""
+    if not (found := await runs.get(store.db, run_id)):
+        return None, []
+    run, timeline = found
+    return run if run.status.ended else lost.as_lost(run, await store.live.now()), timeline

@@ -1,94 +1,79 @@
-"""Tenants: their limits, where they stand against them, and what they have used."""
+"""Tenants' limits and pauses, and where each stands against them. The database has them, and Redis a copy."""
 
-import datetime
-from collections import defaultdict
-from collections.abc import Mapping
-from itertools import chain
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
-from regie.store import Store
-from regie.store.records import NANO, Limits, Owner, Tokens
-from regie.wire.states import Status
-
-_EPOCH = datetime.date(1970, 1, 1)
-
-
-class Standing(Struct):
-    """How much of each limit is in use."""
-
-    runs_last_minute: int
-    running: int
-    queued: int
-    streams: int
-    spent_usd: float
-    reserved_usd: float
+from regie.db import Transaction, fleet, storage, tenants
+from regie.db.fleet import Fleet
+from regie.live import standing
+from regie.live.records import Limits, Owner
+from regie.live.standing import Standing
+from regie.store import Store, pairing
 
 
-class UsageRow(Tokens, frozen=True, kw_only=True):
-    day: datetime.date
-    user: str | None
-    """None for runs without a user, and for users who have been erased."""
-    key: str
-    runs: int = 0
-    estimates: int = 0
-    """Model calls that were cut short, and so were billed by an estimate."""
+class TenantReport(Struct):
+    name: str
+    paused: bool
+    limits: Limits
+    now: Standing
 
 
-async def names(store: Store) -> list[str]:
-    return sorted(name.decode() for name in await store.command("SMEMBERS", store.keys.tenants()))
+class TenantPage(Struct):
+    """`total` is how many tenants match, on all pages."""
+
+    data: list[TenantReport]
+    total: int
 
 
 async def limits(store: Store, tenant: str) -> Limits:
-    stored = await store.command("HGETALL", store.keys.tenant(tenant))
-    return msgspec.convert({name.decode(): value.decode() for name, value in stored.items()}, Limits, strict=False)
+    stored = await tenants.get(store.db, tenant)
+    return stored.limits if stored else Limits()
+
+
+async def standings(store: Store, owners: Sequence[Owner]) -> list[Standing]:
+    """How much of its limits each is using: a user, or with no user the whole tenant."""
+    live, stored = (
+        await standing.read(store.live, [one.scope for one in owners]),
+        await storage.megabytes(store.db, owners),
+    )
+    return [replace(one, stored_mb=megabytes) for one, megabytes in zip(live, stored, strict=True)]
+
+
+async def page(store: Store, limit: int, offset: int = 0, search: str = "") -> TenantPage:
+    """Tenants whose name holds `search`: paused ones first, then by when they last had a run started."""
+    await store.archiver.catch_up()
+    found, total = await tenants.page(store.db, search.strip().lower(), limit, offset)
+    now = await standings(store, [Owner(tenant.name) for tenant in found])
+    return TenantPage([TenantReport(t.name, t.paused, t.limits, s) for t, s in zip(found, now, strict=True)], total)
 
 
 async def set_limits(store: Store, tenant: str, changes: Mapping[str, float]) -> None:
-    await store.command("SADD", store.keys.tenants(), tenant)
-    if changes:
-        await store.command("HSET", store.keys.tenant(tenant), *chain(*changes.items()))
+    async with _changing_policy(store) as (transaction, row):
+        await tenants.set_limits(transaction, tenant, changes, row.policy_version)
 
 
-async def standing(store: Store, scope: str) -> Standing:
-    keys, now = store.keys, await store.now()
-    recent, running, queued, streams, (spent, reserved) = await store.together(
-        ("ZCOUNT", keys.recent(scope), f"({now - 60_000}", "+inf"),
-        ("ZCARD", keys.runs(scope, Status.RUNNING)),
-        ("ZCARD", keys.runs(scope, Status.QUEUED)),
-        ("SCARD", keys.streams(scope)),
-        ("HMGET", keys.ledger(_day(now), scope), "spent", "reserved"),
-    )
-    return Standing(recent, running, queued, streams, int(spent or 0) / NANO, int(reserved or 0) / NANO)
+async def set_tenant_paused(store: Store, tenant: str, paused: bool) -> None:
+    async with _changing_policy(store) as (transaction, row):
+        await tenants.set_paused(transaction, tenant, paused, row.policy_version)
 
 
-async def usage(store: Store, owner: Owner, days: int) -> list[UsageRow]:
-    """A row for each day, user and key within the owner's reach, newest day first."""
-    today = _day(await store.now())
-    return [row for day in range(today, today - days, -1) for row in await _usage_on(store, owner, day)]
+async def set_agent_paused(store: Store, agent: str, paused: bool) -> None:
+    async with _changing_policy(store) as (transaction, row):
+        others = [name for name in msgspec.json.decode(row.paused_agents) if name != agent]
+        await fleet.change(
+            transaction, paused_agents=msgspec.json.encode([*others, agent] if paused else others).decode()
+        )
 
 
-async def _usage_on(store: Store, owner: Owner, day: int) -> list[UsageRow]:
-    """It reads a page at a time, so that a tenant with many users holds up neither Redis nor the gateway."""
-    rows: dict[tuple[str, str], dict[str, int]] = defaultdict(lambda: defaultdict(int))
-    seen: set[bytes] = set()
-    cursor = None
-    while cursor != 0:
-        cursor, page = await store.command("HSCAN", store.keys.usage(day, owner.scope), cursor or 0, "COUNT", 1000)
-        counts = [(*field.decode().split("|"), amount) for field, amount in page.items() if field not in seen]
-        seen.update(page)
-        users = await _user_names(store, owner.tenant, [owner_id for owner_id, *_ in counts])
-        for user, (_, key, name, amount) in zip(users, counts, strict=True):
-            rows[user, key][name] += int(amount)
-    date = _EPOCH + datetime.timedelta(day)
-    return [UsageRow(day=date, user=user or None, key=key, **rows[user, key]) for user, key in sorted(rows)]
-
-
-async def _user_names(store: Store, tenant: str, owner_ids: list[str]) -> list[str]:
-    names = await store.command("HMGET", store.keys.user_names(tenant), *owner_ids) if owner_ids else []
-    return [(name or b"").decode() for name in names]
-
-
-def _day(milliseconds: int) -> int:
-    return milliseconds // 86_400_000
+@asynccontextmanager
+async def _changing_policy(store: Store) -> AsyncIterator[tuple[Transaction, Fleet]]:
+    """A transaction under the policy's next version. Redis gets its copy once that is committed."""
+    async with fleet.locked(store.db) as (transaction, row):
+        row = row._replace(policy_version=row.policy_version + 1)
+        await fleet.change(transaction, policy_version=row.policy_version)
+        yield transaction, row
+    await pairing.copy_policy(store)

@@ -1,89 +1,68 @@
-"""Threads: their records, their histories, and the runs in line for them."""
+"""Reading threads: the archived chapters of their history, and those that Redis still has."""
 
-from collections.abc import Iterator
+from collections.abc import Collection
 
-import msgspec
-
+from regie.db import chapters, threads
+from regie.db.cursors import Cursor
+from regie.db.threads import Thread
+from regie.live import runs as live_runs
+from regie.live import threads as live_threads
+from regie.live.records import Owner
 from regie.store import Store
-from regie.store.keys import Scope
-from regie.store.records import Owner, Thread
-from regie.wire.history import Entry, decode_entry
-
-PIECE_BYTES = 256 * 1024
-"""Redis serves nobody else while it copies a value, so a larger question is stored as several elements."""
-_CONTINUED = b"+"
-"""Begins each of them but the first."""
+from regie.wire.history import Chapter, Entry, assemble
+from regie.wire.views import Page, ThreadSummary
 
 
-def pieces(entry_json: bytes) -> Iterator[bytes]:
-    for start in range(0, len(entry_json), PIECE_BYTES):
-        yield (_CONTINUED if start else b"") + entry_json[start : start + PIECE_BYTES]
+async def get(store: Store, thread: str) -> Thread | None:
+    if await live_threads.agent_of(store.live, thread):
+        await store.archiver.catch_up()
+    return await threads.get(store.db, thread)
 
 
-def _entries(elements: list[bytes]) -> list[Entry]:
-    joined: list[list[bytes | memoryview]] = []
-    for element in elements:
-        if element.startswith(_CONTINUED):
-            joined[-1].append(memoryview(element)[1:])
-        else:
-            joined.append([element])
-    return [decode_entry(b"".join(parts)) for parts in joined]
+async def agent_of(store: Store, thread: str) -> str | None:
+    """The agent that a thread is bound to. While the thread is in use, this needs no database."""
+    if agent := await live_threads.agent_of(store.live, thread):
+        return agent
+    stored = await threads.get(store.db, thread)
+    return stored and stored.agent
 
 
-async def history(store: Store, name: str) -> list[Entry]:
-    return _entries(await store.command("LRANGE", store.keys.history(name), 0, -1))
+async def page(
+    store: Store, whose: Owner | str, agents: Collection[str] | None, limit: int, cursor: str | None
+) -> Page[ThreadSummary]:
+    """An owner's threads or all of a tenant's, most recently used first."""
+    await store.archiver.catch_up()
+    found, following = await threads.page(store.db, whose, agents, limit, Cursor.parse(cursor))
+    return Page([thread.summary() for thread in found], following and str(following))
 
 
-async def get(store: Store, owner: Owner, thread_id: str) -> Thread | None:
-    fields = await store.command("HGETALL", store.keys.thread(owner.name(thread_id)))
-    return _thread(fields) if fields else None
+async def rename(store: Store, thread: str, title: str) -> None:
+    async with store.db.transaction() as transaction:
+        await threads.rename(transaction, thread, title)
 
 
-async def line(store: Store, owner: Owner, thread_id: str) -> list[str]:
-    """The thread's runs that have not ended, oldest first."""
-    return [run_id.decode() for run_id in await store.command("LRANGE", store.keys.line(owner.name(thread_id)), 0, -1)]
+async def history(store: Store, thread: str, unarchived: list[Chapter] | None = None) -> list[Entry]:
+    """All of a thread's entries. Redis is read first, so a chapter that is archived meanwhile is in one or both."""
+    if unarchived is None:
+        unarchived = await live_threads.chapters(store.live, thread)
+    stored = await chapters.of_thread(store.db, thread)
+    return [entry for chapter in assemble([*stored, *unarchived]) for entry in chapter.entries]
 
 
-async def unasked(store: Store, run_ids: list[str]) -> list[Entry]:
-    """The questions of those runs that have yet to start, and so are not in the history."""
-    inputs = (
-        await store.together(*(("LRANGE", store.keys.input(run_id), 0, -1) for run_id in run_ids)) if run_ids else ()
-    )
-    return [entry for stored in inputs for entry in _entries(stored)]
+async def last_chapters(
+    store: Store, thread: str, until_us: int | None, count: int
+) -> tuple[list[Chapter], int | None]:
+    """Up to `count` chapters created by that moment, oldest first; and the `until_us` for those before them."""
+    unarchived = await live_threads.chapters(store.live, thread)
+    stored = await chapters.newest(store.db, thread, until_us, count + 1)
+    found = [one for one in assemble([*stored, *unarchived]) if until_us is None or one.created_us <= until_us]
+    if len(found) > count:
+        return found[-count:], found[-count - 1].created_us
+    return found, stored[-1].created_us - 1 if len(stored) > count else None
 
 
-async def conversation(store: Store, owner: Owner, thread_id: str) -> tuple[list[Entry], str | None]:
-    """The thread's entries and its active run, at one moment."""
-    name, keys = owner.name(thread_id), store.keys
-    entries, active = await store.together(("LRANGE", keys.history(name), 0, -1), ("LINDEX", keys.line(name), 0))
-    return _entries(entries), active.decode() if active else None
-
-
-async def find(store: Store, owner: Owner, *, before_us: int | None, limit: int) -> tuple[list[Thread], int | None]:
-    """A page of the owner's threads, most recently used first, and the `before_us` of the next."""
-    before = "+inf" if before_us is None else f"({before_us}"
-    index = store.keys.threads(Scope.owner(owner.id))
-    page = await store.redis.zrevrangebyscore(index, before, "-inf", 0, limit + 1, withscores=True)
-    found = await store.together(*(("HGETALL", store.keys.thread(name.decode())) for name, _ in page[:limit]))
-    return [_thread(fields) for fields in found if fields], int(page[-2][1]) if len(page) > limit else None
-
-
-async def rename(store: Store, owner: Owner, thread_id: str, title: str) -> None:
-    await store.script("rename_thread", {"thread": owner.name(thread_id), "title": title}, bool)
-
-
-async def erase(store: Store, owner: Owner, thread_id: str) -> None:
-    await _erase(store, thread=owner.name(thread_id))
-
-
-async def erase_user(store: Store, owner: Owner) -> None:
-    await _erase(store, tenant=owner.tenant, owner=owner.id)
-
-
-async def _erase(store: Store, **what: str) -> None:
-    while await store.script("erase", what, bool):
-        pass
-
-
-def _thread(fields: dict[bytes, bytes]) -> Thread:
-    return msgspec.convert({name.decode(): value.decode() for name, value in fields.items()}, Thread, strict=False)
+async def created_us(store: Store, thread: str, run_id: str) -> int | None:
+    """When a run of this thread was created, or None if the thread has no such run."""
+    if run := await live_runs.get(store.live, run_id):
+        return run.created_us if run.thread == thread else None
+    return await chapters.created_us(store.db, thread, run_id)

@@ -1,4 +1,4 @@
-"""An agent under test: the real gateway and worker in this process, a Redis of their own, and a scripted model."""
+"""An agent under test: the real gateway and worker in this process, a store of their own, and a scripted model."""
 
 import asyncio
 import dataclasses
@@ -20,11 +20,12 @@ from structlog.typing import EventDict, WrappedLogger
 
 from regie import Agent, client
 from regie.client import Client, Decision, Event, Input, PendingCall, RunOptions, RunView, ToolUse
+from regie.live import fleet
+from regie.live.records import Limits
 from regie.runtime import launch
 from regie.runtime.local_redis import LocalRedis
 from regie.settings import HOUR, Settings
-from regie.store import Store, credentials, fleet, tenants
-from regie.store.records import Limits
+from regie.store import Store, credentials, tenants
 from regie.testing.model import ModelRequest, Responder, ScriptedModel
 from regie.testing.script import Refuse, Reply
 
@@ -80,7 +81,11 @@ class Harness:
         with ExitStack() as stack:
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="regie-")))
             redis = LocalRedis(folder, folder / "redis.sock", "--hz", "100")  # It looks for SIGTERM once a tick.
-            given: dict[str, Any] = {**self._settings, "redis_url": redis.url}
+            given: dict[str, Any] = {
+                **self._settings,
+                "redis_url": redis.url,
+                "database_url": f"sqlite:///{folder}/regie.db",
+            }
             settings = _GivenSettings(**given)
             redis.start()
             stack.callback(redis.stop)
@@ -229,10 +234,9 @@ async def _until_stopped(service: launch.Service, stop: asyncio.Event) -> None:
 async def _open_for_business(settings: Settings) -> str:
     """The key of a tenant with no limits to speak of, once the worker has published its agent."""
     async with Store(settings) as store:
-        await store.check()
-        await tenants.set_limits(store, _TENANT, dict.fromkeys(Limits.__struct_fields__, _UNLIMITED))
-        while not await fleet.agents(store):
+        while not await fleet.agents(store.live):
             await asyncio.sleep(0.005)
+        await tenants.set_limits(store, _TENANT, dict.fromkeys(Limits.__struct_fields__, _UNLIMITED))
         return await credentials.create_key(store, _TENANT)
 
 

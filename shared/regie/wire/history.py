@@ -3,11 +3,13 @@
 The entries are both the conversation and the checkpoints of its runs. They record what happened, raw and
 unrepaired. Two pure functions read them: the worker's builds a valid request for the model, and the
 gateway's builds what the caller may see. So no crash or cancel can leave a thread that needs mending.
+
+An entry with `stored` is too large to carry its content, which is in the file of that id.
 """
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 from msgspec import Struct
@@ -30,6 +32,7 @@ class Question(_Entry, tag="question"):
 
     content: list[Block]
     label: str | None = None
+    stored: str | None = None
 
 
 class Note(_Entry, tag="note"):
@@ -79,6 +82,7 @@ class Decided(_Entry, tag="decided"):
     approve: bool
     reason: str | None = None
     result: str | None = None
+    stored: str | None = None
 
     @property
     def denial(self) -> str:
@@ -96,10 +100,32 @@ class Returned(_Entry, tag="returned"):
     content: str | list[Block]
     is_error: bool = False
     shown: bool = False
+    stored: str | None = None
 
 
 Entry = Question | Note | Answer | Partial | Withdrawn | Asked | Decided | Started | Returned
 decode_entry = msgspec.json.Decoder(Entry).decode
+decode_entries = msgspec.json.Decoder(list[Entry]).decode
+
+
+class Chapter(NamedTuple):
+    """One run's part of a history. With `rewind_us`, it takes the place of the chapters created from then on."""
+
+    run: str
+    created_us: int
+    rewind_us: int | None
+    entries: list[Entry]
+
+
+def assemble(chapters: Iterable[Chapter]) -> list[Chapter]:
+    """A thread's chapters in order, less those that were rewound. Of two copies of one, the longer stands."""
+    in_order = sorted(chapters, key=lambda chapter: (chapter.created_us, len(chapter.entries)))
+    standing: list[Chapter] = []
+    for chapter in {chapter.run: chapter for chapter in in_order}.values():
+        while chapter.rewind_us and standing and standing[-1].created_us >= chapter.rewind_us:
+            standing.pop()
+        standing.append(chapter)
+    return standing
 
 
 @dataclass(slots=True)

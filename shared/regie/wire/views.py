@@ -1,15 +1,12 @@
 """The JSON that the API answers with. The gateway writes these, and the client reads them."""
 
 from datetime import UTC, datetime
-from typing import Any, Generic, Literal, Self, TypeVar
+from typing import Any, Generic, Literal, TypeVar
 
-import msgspec
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
 
-from regie.store.records import AgentInfo, Run, Thread, ToolInfo
 from regie.wire.events import Error, PendingCall, Usage
 from regie.wire.history import Block
-from regie.wire.reasons import Reason
 from regie.wire.states import Status
 
 T = TypeVar("T")
@@ -37,7 +34,7 @@ class DecisionView(Struct):
 
 
 class RunView(Struct, kw_only=True):
-    """`text` is that of the turns that have ended."""
+    """`text` is that of the turns that have ended. `input` is there when a run with `store` is read by its id."""
 
     id: str
     thread_id: str | None
@@ -57,29 +54,7 @@ class RunView(Struct, kw_only=True):
     created_at: datetime
     started_at: datetime | None
     ended_at: datetime | None
-
-    @classmethod
-    def of(cls, run: Run) -> Self:
-        return cls(
-            id=run.id,
-            thread_id=run.thread_id,
-            agent=run.agent,
-            tenant=run.tenant,
-            user=run.user,
-            status=run.status,
-            stop_reason=run.stop_reason,
-            text=run.text,
-            output=msgspec.json.decode(run.output_json),
-            usage=run.usage,
-            error=Error(run.error, Reason(run.error).message) if run.error else None,
-            pending=run.pending,
-            decisions=[DecisionView(one.id, one.approve, one.key, one.user, moment(one.at)) for one in run.decisions],
-            background=run.background,
-            metadata=run.metadata,
-            created_at=moment(run.created_us / 1000),
-            started_at=moment(run.started) if run.started else None,
-            ended_at=moment(run.ended) if run.ended else None,
-        )
+    input: list[Block] | UnsetType = UNSET
 
 
 class MessageView(Struct):
@@ -103,16 +78,30 @@ class ThreadSummary(Struct):
     title: str
     created_at: datetime
     updated_at: datetime
-
-    @classmethod
-    def of(cls, thread: Thread, **more: Any) -> Self:
-        times = moment(thread.created_us / 1000), moment(thread.updated_us / 1000)
-        return cls(thread.id, thread.agent, thread.title, *times, **more)
+    user: str | None = None
 
 
-class ThreadView(ThreadSummary):
+class ThreadView(ThreadSummary, kw_only=True):
+    """With a `limit`, `messages` has the newest ones, and `next_cursor` leads to those before them."""
+
     messages: list[MessageView]
     active_run: RunView | None
+    next_cursor: str | None = None
+
+
+class FileView(Struct):
+    """`size` is in bytes."""
+
+    id: str
+    name: str
+    media_type: str
+    size: int
+
+
+class ToolInfo(Struct, frozen=True):
+    name: str
+    confirm: bool
+    client: bool
 
 
 class AgentView(Struct):
@@ -126,19 +115,6 @@ class AgentView(Struct):
     allow_system: bool
     scripted: bool
     served: bool
-
-    @classmethod
-    def of(cls, agent: AgentInfo, *, served: bool) -> Self:
-        return cls(
-            name=agent.name,
-            description=agent.description,
-            model=agent.model,
-            tools=agent.tools,
-            output_schema=agent.output_schema,
-            allow_system=agent.allow_system,
-            scripted=agent.scripted,
-            served=served,
-        )
 
 
 class ProblemView(Struct, omit_defaults=True):

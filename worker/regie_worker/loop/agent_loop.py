@@ -8,8 +8,8 @@ from typing import Literal
 import structlog
 from pydantic import BaseModel, ValidationError
 
-from regie.store.leases import CloseTurn, Finish, Pause, Step
-from regie.store.records import Held
+from regie.live.records import HeldCall
+from regie.live.steps import CloseTurn, Finish, Pause, Step
 from regie.wire import jsontext
 from regie.wire.events import ConfirmRequired, PendingCall, Result, ToolUse
 from regie.wire.history import PAUSED, Answer, Exchange, Note, Withdrawn, moments
@@ -29,7 +29,7 @@ async def advance(attempt: Attempt, turns: Turns, calls: Calls) -> Step:
     """Take the run as far as it can go, and return the step that ends or pauses it."""
     await _add_context(attempt)
     while True:
-        exchanges = [moment for moment in list(moments(attempt.own_entries)) if isinstance(moment, Exchange)]
+        exchanges = [moment for moment in list(moments(attempt.history.own_entries)) if isinstance(moment, Exchange)]
         if exchanges and (pending := await calls.settle(exchanges[-1].calls.values())):
             return _pause(attempt, pending)
         turn = len(exchanges) + 1
@@ -39,9 +39,9 @@ async def advance(attempt: Attempt, turns: Turns, calls: Calls) -> Step:
 
 
 async def _add_context(attempt: Attempt) -> None:
-    only_the_question = len(attempt.own_entries) == 1
+    only_the_question = len(attempt.history.own_entries) == 1
     if attempt.agent.context and only_the_question and (text := await invoke(attempt.agent.context, attempt.context)):
-        attempt.record(Note(attempt.run.id, jsontext.mend(str(text))))
+        attempt.history.record(Note(attempt.run.id, jsontext.mend(str(text))))
 
 
 def _conclude(attempt: Attempt, reply: Reply, *, is_last_turn: bool) -> Finish | None:
@@ -85,7 +85,7 @@ def _deliver(attempt: Attempt, reply: Reply, output: type[BaseModel]) -> Finish:
 def _keep(attempt: Attempt, reply: Reply, stop_reason: str, output_json: str | None = None) -> None:
     agent, message = attempt.agent, reply.message
     shows: list[Literal["text", "thinking"]] = ["thinking"] if agent.show_thinking else []
-    attempt.record(
+    attempt.history.record(
         Answer(
             attempt.run.id,
             message.content,
@@ -103,10 +103,14 @@ def _keep(attempt: Attempt, reply: Reply, stop_reason: str, output_json: str | N
 def _discard(attempt: Attempt, reply: Reply, reason: Reason) -> Finish:
     attempt.journal.step(CloseTurn(reply.tokens, reset=reason))
     if reason is Reason.REFUSAL:
-        attempt.record(Withdrawn(attempt.run.id))
+        attempt.history.record(Withdrawn(attempt.run.id))
     return failed(reason, reply.message.stop_reason)
 
 
 def _pause(attempt: Attempt, pending: list[PendingCall]) -> Pause:
     attempt.journal.emit(ConfirmRequired(pending))
-    return Pause(jsontext.dumps([Held(call.id, call.approver == "backend", jsontext.dumps(call)) for call in pending]))
+    return Pause(
+        jsontext.dumps(
+            [HeldCall(call.id, call.approver == "backend", jsontext.dumps(call), call.name) for call in pending]
+        )
+    )

@@ -5,11 +5,11 @@ import random
 from contextlib import suppress
 
 from regie import Context
-from regie.store import leases
-from regie.store.leases import Finish, Requeue, Step
-from regie.wire.history import Entry
+from regie.live.leases import Verdict
+from regie.live.steps import Finish, Requeue, Step
 from regie.wire.reasons import Reason
 from regie.wire.states import Status
+from regie_worker.loop.history import RunHistory
 from regie_worker.model.definition import Definition
 from regie_worker.queue.journal import Journal
 
@@ -28,8 +28,8 @@ def failed(reason: Reason, stop_reason: str | None = None, detail: str | None = 
 
 
 class Attempt:
-    def __init__(self, journal: Journal, definition: Definition, entries: list[Entry], draining: asyncio.Event) -> None:
-        self.journal, self.definition, self.entries = journal, definition, entries
+    def __init__(self, journal: Journal, definition: Definition, history: RunHistory, draining: asyncio.Event) -> None:
+        self.journal, self.definition, self.history = journal, definition, history
         self.run, self.agent = journal.run, definition.agent
         self.brief = self.run.brief
         self.context = Context(
@@ -44,34 +44,23 @@ class Attempt:
         )
         self._draining = draining
 
-    @property
-    def own_entries(self) -> list[Entry]:
-        start = len(self.entries)
-        while start and self.entries[start - 1].run == self.run.id:
-            start -= 1
-        return self.entries[start:]
-
-    def record(self, entry: Entry) -> None:
-        self.entries.append(entry)
-        self.journal.record(entry)
-
     async def pass_gate(self, step: Step) -> None:
-        """Return once the store has taken the step: the lease holds, someone is watching, the budget allows."""
+        """Return once Redis has taken the step: the lease holds, someone is watching, the budget allows."""
         while not self._draining.is_set():
             self.journal.step(step)
             match await self.journal.commit():
                 case None:
                     return
-                case leases.BACKOFF if self.run.background:
-                    raise Interrupted(Requeue("backoff"))
-                case leases.BACKOFF | leases.UNWATCHED:
-                    await self.rest(random.uniform(_GATE_RETRY / 2, _GATE_RETRY))
-                case budget:
+                case Verdict("over_budget", budget):
                     raise Interrupted(failed(Reason.BUDGET, detail=f" The limit is {budget}."))
+                case Verdict("backoff") if self.run.background:
+                    raise Interrupted(Requeue("backoff"))
+                case _:
+                    await self.rest(random.uniform(_GATE_RETRY / 2, _GATE_RETRY))
         raise Interrupted(Requeue("handover"))
 
     async def rest(self, seconds: float) -> None:
-        """A drain cuts it short."""
+        """Wait so long, unless a drain cuts it short."""
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 await self._draining.wait()

@@ -1,4 +1,4 @@
-"""A claimed run, from its first read to its last write."""
+"""Runs a claimed run, from its first read to its last write."""
 
 import asyncio
 from contextlib import suppress
@@ -6,15 +6,15 @@ from contextlib import suppress
 import structlog
 from opentelemetry.trace import SpanKind
 
+from regie.live.leases import Claimed
+from regie.live.steps import Finish, Step
 from regie.runtime import tracing
-from regie.store import Store, threads
-from regie.store.leases import Finish, Step
-from regie.store.presence import persist
-from regie.store.records import Run
-from regie.wire.history import Entry, decode_entry
+from regie.runtime.retry import persist
+from regie.store import Store
 from regie.wire.reasons import Reason
 from regie_worker.loop import agent_loop
 from regie_worker.loop.attempt import Attempt, Interrupted, failed
+from regie_worker.loop.history import RunHistory
 from regie_worker.loop.turns import Turns
 from regie_worker.model.definition import Definition
 from regie_worker.queue.journal import Journal, LeaseLostError
@@ -27,7 +27,7 @@ class Runner:
     def __init__(self, store: Store, definitions: dict[str, Definition], turns: Turns, draining: asyncio.Event) -> None:
         self._store, self._definitions, self._turns, self._draining = store, definitions, turns, draining
 
-    async def __call__(self, journal: Journal) -> None:
+    async def __call__(self, claimed: Claimed, journal: Journal) -> None:
         run, brief = journal.run, journal.run.brief
         structlog.contextvars.bind_contextvars(
             run_id=run.id, request_id=brief.request_id, agent=run.agent, tenant=run.tenant
@@ -41,21 +41,21 @@ class Runner:
             ) as span,
             suppress(LeaseLostError),
         ):
-            last = await self._advance(journal)
+            last = await self._advance(claimed, journal)
             if isinstance(last, Finish) and last.error:
                 tracing.fail(span, last.error.value)
                 log.warning("run failed", reason=last.error.value)
             await journal.close(last)
 
-    async def _advance(self, journal: Journal) -> Step:
+    async def _advance(self, claimed: Claimed, journal: Journal) -> Step:
+        run = claimed.run
         try:
-            entries = await self._history(journal.run)
-            if not entries or entries[-1].run != journal.run.id:
+            history = await persist(lambda: RunHistory.load(self._store, claimed, journal))
+            if not history.own_entries:
                 return failed(Reason.DATA_LOST)
-            attempt = Attempt(journal, self._definitions[journal.run.agent], entries, self._draining)
-            return await agent_loop.advance(
-                attempt, self._turns, Calls(attempt, self._store.settings.max_tool_result_chars)
-            )
+            attempt = Attempt(journal, self._definitions[run.agent], history, self._draining)
+            calls = Calls(attempt, self._store.settings.max_tool_result_chars)
+            return await agent_loop.advance(attempt, self._turns, calls)
         except Interrupted as interruption:
             return interruption.last
         except LeaseLostError:
@@ -63,8 +63,3 @@ class Runner:
         except (Exception, SystemExit):
             log.exception("unexpected error")
             return failed(Reason.INTERNAL)
-
-    async def _history(self, run: Run) -> list[Entry]:
-        if run.only_entry_json:
-            return [decode_entry(run.only_entry_json)]
-        return await persist(lambda: threads.history(self._store, run.history))

@@ -3,7 +3,7 @@
 import time
 
 from regie import Agent
-from regie.store.leases import FirstToken
+from regie.live.steps import FirstToken
 from regie.wire.events import Citation, Progress, Text, Thinking, ToolResult, ToolUse
 from regie.wire.history import SERVER_CALLS, Answer, Block, public_citation, server_call_failed
 from regie_worker.loop.attempt import Attempt
@@ -19,7 +19,9 @@ class TurnEvents:
         self._text: list[str] = []
         self._begun: set[DeltaKind] = set()
         self._characters, self._next_progress = 0, 0.0
-        earlier = (block for entry in attempt.own_entries if isinstance(entry, Answer) for block in entry.content)
+        earlier = (
+            block for entry in attempt.history.own_entries if isinstance(entry, Answer) for block in entry.content
+        )
         self._server_calls = {block["id"]: block["name"] for block in earlier if block["type"] in SERVER_CALLS}
 
     @property

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 import msgspec
 import structlog
 
+from regie.live.records import Tokens
+from regie.live.steps import CloseTurn, OpenTurn, PromptCounted, Requeue, Retry
 from regie.runtime import tracing
 from regie.settings import Settings
-from regie.store.leases import CloseTurn, OpenTurn, PromptCounted, Requeue, Retry
-from regie.store.records import Tokens, usage_of
 from regie.wire.history import Withdrawn
 from regie.wire.reasons import Reason
 from regie_worker.loop.attempt import Attempt, Interrupted, failed
@@ -40,7 +40,9 @@ class Turns:
         self._provider, self._prices, self._settings = provider, prices, settings
 
     async def take(self, attempt: Attempt, number: int) -> Reply:
-        request = attempt.definition.request(attempt.entries, attempt.brief.system)
+        request = attempt.definition.request(
+            attempt.history.entries, attempt.brief.system, attempt.history.deleted_files
+        )
         failures = 0
         while True:
             await attempt.pass_gate(self._opening(attempt, request, number))
@@ -86,7 +88,7 @@ class Turns:
             span.set_attribute("gen_ai.response.finish_reasons", [message.stop_reason])
             span.set_attribute("gen_ai.usage.input_tokens", tokens.input_tokens)
             span.set_attribute("gen_ai.usage.output_tokens", tokens.output_tokens)
-        log.info("turn", turn=number, stop_reason=message.stop_reason, **msgspec.structs.asdict(usage_of(tokens)))
+        log.info("turn", turn=number, stop_reason=message.stop_reason, **msgspec.structs.asdict(tokens.as_usage()))
         return tokens
 
     def _recover(
@@ -107,7 +109,7 @@ class Turns:
 
         journal.step(CloseTurn(unbilled=unbilled))
         if error.reason in UNACCEPTABLE:
-            attempt.record(Withdrawn(attempt.run.id))
+            attempt.history.record(Withdrawn(attempt.run.id))
         # The API has no code for a prompt that is too long, so that is told by its size.
         too_long = error.reason is Reason.REJECTED and request.prompt_tokens > self._prices.context_window(model)
         raise Interrupted(failed(Reason.CONTEXT_WINDOW if too_long else error.reason))

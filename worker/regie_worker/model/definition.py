@@ -11,9 +11,10 @@ import msgspec
 
 from regie import Agent, Tool
 from regie.errors import SetupError
-from regie.store.keys import digest
-from regie.store.records import AgentInfo, ToolInfo
+from regie.live.fleet import AgentInfo
+from regie.wire.digests import digest
 from regie.wire.history import Answer, Block, Entry
+from regie.wire.views import ToolInfo
 from regie_worker.model.output import output_schema
 from regie_worker.model.prices import Prices
 from regie_worker.model.prompt import build_messages
@@ -61,8 +62,10 @@ class Definition:
         }
         self._options = {name: msgspec.Raw(msgspec.json.encode(value)) for name, value in options.items() if value}
 
-    def request(self, entries: Sequence[Entry], extra_system: str | None) -> Request:
+    def request(self, entries: Sequence[Entry], extra_system: str | None, deleted_files: Sequence[str] = ()) -> Request:
         definition = digest(self._digest, extra_system) if extra_system else self._digest
+        if deleted_files:  # A note stands where they were, and earlier thinking is bound to what stood there.
+            definition = digest(definition, sorted(set(deleted_files)))
         messages = build_messages(entries, definition, self.features)
         body: dict[str, Any] = {**self._options, "messages": messages}
         if system := self._system + ([{"type": "text", "text": extra_system}] if extra_system else []):

@@ -9,10 +9,9 @@ from typing import Any, NamedTuple
 from genai_prices import Usage, calc_price
 from genai_prices.types import ModelInfo, TieredPrices
 
+from regie.live.records import NANO, TOKEN_COUNTS, Tokens
 from regie.settings import Price
-from regie.store.records import NANO, Tokens
 
-_COUNTS = ("input_tokens", "output_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
 _PER_TOKEN = NANO / 1e6
 _WEB_SEARCH = NANO // 100
 _SNAPSHOT = re.compile(r"-(\d{8}|latest|0)$")
@@ -56,17 +55,17 @@ class Prices:
 
     def bill(self, model: str, usage: Mapping[str, Any]) -> Tokens:
         """The API's `usage`, priced. Compaction and advisors are counted only in its `iterations`."""
-        totals = [0] * len(_COUNTS)
+        totals = [0] * len(TOKEN_COUNTS)
         cost: float = (usage.get("server_tool_use") or {}).get("web_search_requests", 0) * _WEB_SEARCH
         for part in usage.get("iterations") or [usage]:
-            counts = [part.get(name) or 0 for name in _COUNTS]
+            counts = [part.get(name) or 0 for name in TOKEN_COUNTS]
             used = part["model"] if part.get("model") and self.knows(part["model"]) else model
             rates = self.rates(used, sum(counts) - counts[1])
             kept_an_hour = (part.get("cache_creation") or {}).get("ephemeral_1h_input_tokens", 0)
             cost += sum(count * rate for count, rate in zip(counts, rates, strict=True))
             cost += kept_an_hour * (2 * rates.input - rates.cache_write)
             totals = [total + count for total, count in zip(totals, counts, strict=True)]
-        return Tokens(**dict(zip(_COUNTS, totals, strict=True)), cost=round(cost))
+        return Tokens(**dict(zip(TOKEN_COUNTS, totals, strict=True)), cost=round(cost))
 
     def _listing(self, model: str) -> ModelInfo | None:
         if model not in self._listed:

@@ -1,42 +1,50 @@
-"""Writes the journals of all a worker's runs together: urgent ones at once, and deltas at the next beat."""
+"""Writes the journals of all a worker's runs together: urgent ones at once, and deltas at the next tick."""
 
 import asyncio
 from collections.abc import Awaitable
-from typing import NoReturn
+from typing import NoReturn, Protocol
 
-from regie.store import Store, leases
-from regie.store.leases import Write
-from regie.store.presence import persist
-from regie_worker.queue.journal import Journal
+from regie.live import Live, leases
+from regie.live.leases import Verdict, Write
+from regie.runtime.retry import persist
 
 _BATCH_EFFORT = 200
 _MANY_RUNS = 250
-"""With fewer runs to a beat, reading their deltas in step with it saves no CPU, and only adds delay."""
+"""With fewer runs to a tick, reading their deltas in step with it saves no CPU, and only adds delay."""
+
+
+class Source(Protocol):
+    """What the flusher needs of a journal."""
+
+    @property
+    def effort(self) -> int: ...
+    def take(self) -> Write: ...
+    def answer(self, verdict: Verdict | None) -> None: ...
 
 
 class Flusher:
-    def __init__(self, store: Store) -> None:
-        self.stale_after = store.settings.lease_seconds / 2
+    def __init__(self, live: Live) -> None:
+        self.stale_after = live.settings.lease_seconds / 2
         self.is_busy = False
-        """Whether the last beat had the deltas of many runs."""
-        self._store = store
-        self._urgent: dict[Journal, None] = {}
-        self._patient: dict[Journal, None] = {}
-        self._wanted, self._beat = asyncio.Event(), asyncio.Event()
-        self._beat_is_due = False
+        """Whether the last tick had the deltas of many runs."""
+        self._live = live
+        self._urgent: dict[Source, None] = {}
+        self._deferred: dict[Source, None] = {}
+        self._wanted, self._tick = asyncio.Event(), asyncio.Event()
+        self._tick_is_due = False
 
-    def now(self, journal: Journal) -> None:
+    def flush_now(self, journal: Source) -> None:
         self._urgent[journal] = None
         self._wanted.set()
 
-    def soon(self, journal: Journal) -> None:
-        self._patient[journal] = None
-        self._set_beat()
+    def flush_soon(self, journal: Source) -> None:
+        self._deferred[journal] = None
+        self._schedule_tick()
 
-    def next_beat(self) -> Awaitable[object]:
-        """Those who wait for it wake just in time to add to that beat's write."""
-        self._set_beat()
-        return self._beat.wait()
+    def next_tick(self) -> Awaitable[object]:
+        """The next tick, as something to wait for. What the waiter then adds is in time for that tick's write."""
+        self._schedule_tick()
+        return self._tick.wait()
 
     async def flush_forever(self) -> NoReturn:
         while True:
@@ -47,8 +55,8 @@ class Flusher:
                 for place, journal in enumerate(batch):
                     journal.answer(verdicts.get(place))
 
-    def _next_batch(self) -> list[Journal]:
-        """Oldest first, and no more than Redis applies in a few milliseconds."""
+    def _next_batch(self) -> list[Source]:
+        """The journals to write next: oldest first, and no more than Redis applies in a few milliseconds."""
         journals, effort = [], 0
         for journal in self._urgent:
             journals.append(journal)
@@ -58,22 +66,22 @@ class Flusher:
             del self._urgent[journal]
         return [journal for journal in journals if journal.effort]
 
-    def _set_beat(self) -> None:
-        if not self._beat_is_due:
-            self._beat_is_due = True
-            asyncio.get_running_loop().call_later(self._store.settings.flush_seconds, self._strike)
+    def _schedule_tick(self) -> None:
+        if not self._tick_is_due:
+            self._tick_is_due = True
+            asyncio.get_running_loop().call_later(self._live.settings.flush_seconds, self._on_tick)
 
-    def _strike(self) -> None:
-        beat, self._beat, self._beat_is_due = self._beat, asyncio.Event(), False
-        beat.set()
+    def _on_tick(self) -> None:
+        tick, self._tick, self._tick_is_due = self._tick, asyncio.Event(), False
+        tick.set()
         asyncio.get_running_loop().call_soon(self._gather)
 
     def _gather(self) -> None:
-        self.is_busy = len(self._patient) >= _MANY_RUNS
-        self._urgent |= self._patient
-        self._patient = {}
+        self.is_busy = len(self._deferred) >= _MANY_RUNS
+        self._urgent |= self._deferred
+        self._deferred = {}
         self._wanted.set()
 
-    async def _write(self, writes: list[Write]) -> dict[int, str]:
-        """While Redis is away the same batch is offered again, and the runs stream on into their journals."""
-        return await persist(lambda: leases.write(self._store, writes))
+    async def _write(self, writes: list[Write]) -> dict[int, Verdict]:
+        """Write a batch, again and again while Redis is away. Meanwhile the runs stream on into their journals."""
+        return await persist(lambda: leases.write(self._live, writes))

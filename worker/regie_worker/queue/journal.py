@@ -1,21 +1,18 @@
-"""What a run has to tell the store. The flusher writes it."""
+"""What a run has to tell Redis. The flusher writes it."""
 
 import asyncio
 import time
 from collections.abc import Awaitable
-from typing import TYPE_CHECKING
 
 import structlog
 
-from regie.store import leases
-from regie.store.leases import Events, Record, Step, Write
-from regie.store.records import Run
+from regie.live.leases import Verdict, Write
+from regie.live.records import Run
+from regie.live.steps import Events, Record, Step
 from regie.wire import jsontext
 from regie.wire.events import Event, Text, Thinking
 from regie.wire.history import Entry
-
-if TYPE_CHECKING:
-    from regie_worker.queue.flusher import Flusher
+from regie_worker.queue.flusher import Flusher
 
 log = structlog.get_logger()
 
@@ -28,9 +25,9 @@ class LeaseLostError(Exception):
 
 
 class Journal:
-    """Adding never blocks. All that is added between two awaits is written together, or not at all."""
+    """One run's pending writes. Adding never blocks, and all that is added between two awaits is one write."""
 
-    def __init__(self, run: Run, flusher: "Flusher") -> None:
+    def __init__(self, run: Run, flusher: Flusher) -> None:
         assert run.lease
         self.run, self.lease = run, run.lease
         self.task: asyncio.Task[None] | None = None
@@ -41,22 +38,22 @@ class Journal:
         self._events: list[str] = []
         self._kind: type[Text | Thinking] = Text
         self._pieces: list[str] = []
-        self._waiters: list[asyncio.Future[str | None]] = []
-        self._answered_next: list[asyncio.Future[str | None]] = []
+        self._waiters: list[asyncio.Future[Verdict | None]] = []
+        self._answered_next: list[asyncio.Future[Verdict | None]] = []
 
     def delta(self, kind: type[Text | Thinking], piece: str) -> None:
-        """Merged with its neighbours, and written at the flusher's next beat."""
+        """Add a delta, which is merged with its neighbours and written at the flusher's next tick."""
         if kind is not self._kind:
             self._seal_pieces()
             self._kind = kind
         if not self._pieces:
-            self._flusher.soon(self)
+            self._flusher.flush_soon(self)
         self._pieces.append(piece)
 
     def emit(self, event: Event) -> None:
         self._seal_pieces()
         self._events.append(event.encode())
-        self._flusher.now(self)
+        self._flusher.flush_now(self)
 
     def record(self, entry: Entry) -> None:
         self.step(Record(jsontext.dumps(entry)))
@@ -67,25 +64,25 @@ class Journal:
             self._steps.append(Events(self._events))
             self._events = []
         self._steps.append(step)
-        (self._flusher.now if urgent else self._flusher.soon)(self)
+        (self._flusher.flush_now if urgent else self._flusher.flush_soon)(self)
 
-    async def commit(self) -> str | None:
-        """Wait until the store has all that was added, and return its verdict."""
+    async def commit(self) -> Verdict | None:
+        """Wait until Redis has all that was added, and return its verdict."""
         if self._lost:
             raise LeaseLostError
         asked, waiter = time.monotonic(), asyncio.get_running_loop().create_future()
         self._waiters.append(waiter)
-        self._flusher.now(self)
-        verdict: str | None = await waiter
-        if verdict == leases.LOST:
+        self._flusher.flush_now(self)
+        verdict: Verdict | None = await waiter
+        if verdict and verdict.kind == "lost":
             raise LeaseLostError
         if time.monotonic() - asked > self._flusher.stale_after and not self._closed:
             await self.commit()  # The process may have been frozen since, so the answer no longer proves a lease.
         return verdict
 
     def read_delay(self) -> Awaitable[object] | None:
-        """In mid-text on a busy worker, deltas may as well gather in the socket's buffer, and be read in one go."""
-        return self._flusher.next_beat() if self._pieces and self._flusher.is_busy else None
+        """What to wait for before reading on. On a busy worker, deltas gather in the socket and are read in one go."""
+        return self._flusher.next_tick() if self._pieces and self._flusher.is_busy else None
 
     async def keep_up(self) -> None:
         if len(self._events) + len(self._steps) > _BACKLOG:
@@ -104,7 +101,7 @@ class Journal:
             self._lost = True
             if self.task and not self._closed:
                 self.task.cancel()
-                self.step(Events([]))  # By its number, the store can tell whether it has forgotten earlier writes.
+                self.step(Events([]))  # By its number, Redis can tell whether it has forgotten earlier writes.
 
     @property
     def effort(self) -> int:
@@ -114,18 +111,18 @@ class Journal:
     def take(self) -> Write:
         """The next write. The flusher calls `answer` before it takes another."""
         self._seal_pieces()
-        write = self.run.id, self.lease, self._writes + 1, self._events, self._steps
+        write = Write(self.run.id, self.lease, self._writes + 1, self._events, self._steps)
         self._events, self._steps, self._waiters, self._answered_next = [], [], [], self._waiters
         return write
 
-    def answer(self, verdict: str | None) -> None:
-        if verdict and verdict.startswith("error"):
-            log.error("a write failed; the run will be taken over", run_id=self.run.id, error=verdict)
-            verdict = leases.LOST
+    def answer(self, verdict: Verdict | None) -> None:
+        if verdict and verdict.kind == "error":
+            log.error("a write failed; the run will be taken over", run_id=self.run.id, error=verdict.detail)
+            verdict = Verdict("lost")
         for waiter in self._answered_next:
             if not waiter.done():
                 waiter.set_result(verdict)
-        if verdict == leases.LOST:
+        if verdict and verdict.kind == "lost":
             self.lose()
         else:
             self._writes += 1

@@ -7,16 +7,16 @@ from typing import NoReturn
 
 from redis.exceptions import RedisError
 
-from regie.store import Store, leases
-from regie.store.presence import TICK
+from regie.live import Live, leases
+from regie.runtime.retry import TICK
 from regie_worker.queue.journal import Journal
 
 _AT_ONCE = 500
 
 
 class Renewal:
-    def __init__(self, store: Store, held: Mapping[str, Journal]) -> None:
-        self._store, self._held = store, held
+    def __init__(self, live: Live, held: Mapping[str, Journal]) -> None:
+        self._live, self._held = live, held
         self._due = asyncio.Event()
 
     def on_revoked(self, message: bytes) -> None:
@@ -28,11 +28,11 @@ class Renewal:
     async def renew_forever(self) -> NoReturn:
         while True:
             self._due.clear()
-            pause = self._store.settings.lease_seconds / 4
+            pause = self._live.settings.lease_seconds / 4
             held = [(run_id, journal.lease) for run_id, journal in self._held.items()]
             try:
                 for start in range(0, len(held), _AT_ONCE):
-                    self._lose(await leases.renew(self._store, held[start : start + _AT_ONCE]))
+                    self._lose(await leases.renew(self._live, held[start : start + _AT_ONCE]))
             except RedisError:
                 pause = TICK
             with suppress(TimeoutError):

@@ -11,10 +11,10 @@ from msgspec import UNSET
 from pydantic import ValidationError
 
 from regie import Tool, ToolError
+from regie.live.steps import CallEnded, StartCalls, StartedCall
 from regie.runtime import tracing
-from regie.store.keys import digest
-from regie.store.leases import CallEnded, StartCalls, StartedCall
 from regie.wire import jsontext
+from regie.wire.digests import digest
 from regie.wire.events import PendingCall, Progress, ToolResult
 from regie.wire.history import Asked, Block, Returned, Started, ToolCall
 from regie_worker.loop.attempt import Attempt
@@ -34,6 +34,14 @@ class Ready(NamedTuple):
     arguments: dict[str, Any]
 
 
+class Settled(NamedTuple):
+    """A call that has its result without running."""
+
+    call: ToolCall
+    content: str | list[Block]
+    outcome: Outcome
+
+
 class Calls:
     def __init__(self, attempt: Attempt, most_characters: int) -> None:
         self._attempt, self._journal = attempt, attempt.journal
@@ -44,6 +52,8 @@ class Calls:
     async def settle(self, calls: Iterable[ToolCall]) -> list[PendingCall]:
         """Give each call its result, except those that are returned: they wait for the caller."""
         plans = [self._plan(call) for call in calls if not call.returned]
+        for settled in (plan for plan in plans if isinstance(plan, Settled)):
+            await self._end(*settled)
         if ready := [plan for plan in plans if isinstance(plan, Ready)]:
             run_id = self._attempt.run.id
             starts = [StartedCall(one.tool.name, jsontext.dumps(Started(run_id, one.call.id))) for one in ready]
@@ -53,31 +63,28 @@ class Calls:
                     group.create_task(self._run(*one))
         pending = [plan for plan in plans if isinstance(plan, PendingCall)]
         for asked in pending:
-            self._attempt.record(Asked(self._attempt.run.id, asked.id, digest(self._tools[asked.name].schema)))
+            self._attempt.history.record(Asked(self._attempt.run.id, asked.id, digest(self._tools[asked.name].schema)))
         return pending
 
-    def _plan(self, call: ToolCall) -> Ready | PendingCall | None:
-        """None if the call could be given its result at once."""
+    def _plan(self, call: ToolCall) -> Ready | PendingCall | Settled:
         tool, decided = self._tools.get(call.name), call.decided
         if decided and not decided.approve:
-            self._end(call, decided.denial, "denied")
-        elif call.started and not (tool and tool.idempotent):
-            self._end(call, OUTCOME_UNKNOWN, "error")
-        elif tool is None:
-            self._end(call, f"There is no tool named {call.name!r}.", "error")
-        elif decided and decided.result is not None:
-            self._end(call, self._say(decided.result), "ok")
-        elif decided and call.asked and (call.asked.schema != digest(tool.schema) or tool.client):
-            self._end(call, VOID, "error")
-        else:
-            try:
-                return self._prepare(call, tool)
-            except ValidationError as invalid:
-                problems = (f"{'.'.join(map(str, error['loc']))}: {error['msg']}" for error in invalid.errors())
-                self._end(call, self._say(f"Invalid arguments. {'; '.join(problems)}"), "error")
-            except Exception as error:
-                self._end(call, self._explain(tool, error), "error")
-        return None
+            return Settled(call, decided.denial, "denied")
+        if call.started and not (tool and tool.idempotent):
+            return Settled(call, OUTCOME_UNKNOWN, "error")
+        if tool is None:
+            return Settled(call, f"There is no tool named {call.name!r}.", "error")
+        if decided and decided.result is not None:
+            return Settled(call, self._say(decided.result), "ok")
+        if decided and call.asked and (call.asked.schema != digest(tool.schema) or tool.client):
+            return Settled(call, VOID, "error")
+        try:
+            return self._prepare(call, tool)
+        except ValidationError as invalid:
+            problems = (f"{'.'.join(map(str, error['loc']))}: {error['msg']}" for error in invalid.errors())
+            return Settled(call, self._say(f"Invalid arguments. {'; '.join(problems)}"), "error")
+        except Exception as error:
+            return Settled(call, self._explain(tool, error), "error")
 
     def _prepare(self, call: ToolCall, tool: Tool[..., Any]) -> Ready | PendingCall:
         context = dataclasses.replace(
@@ -102,9 +109,9 @@ class Calls:
                     raise
                 tracing.fail(span, type(error).__name__)
                 late = f"The call timed out after {tool.timeout:g} s, so its outcome is unknown."
-                self._end(call, late if limit.expired() else self._explain(tool, error), "error")
+                await self._end(call, late if limit.expired() else self._explain(tool, error), "error")
             else:
-                self._end(call, self._report(tool, value), "ok")
+                await self._end(call, self._report(tool, value), "ok")
 
     def _report(self, tool: Tool[..., Any], value: object) -> str | list[Block]:
         try:
@@ -122,14 +129,14 @@ class Calls:
     def _say(self, text: str) -> str | list[Block]:
         return to_content(text, self._most_characters)
 
-    def _end(self, call: ToolCall, content: str | list[Block], outcome: Outcome) -> None:
+    async def _end(self, call: ToolCall, content: str | list[Block], outcome: Outcome) -> None:
         tool, is_error = self._tools.get(call.name), outcome != "ok"
         shown = bool(tool and tool.show_result)
         call.returned = Returned(self._attempt.run.id, call.id, content, is_error, shown)
-        self._attempt.record(call.returned)
+        recorded = await self._attempt.history.record_result(call.returned)
         self._journal.step(CallEnded(tool.name if tool else "(unknown)", outcome))
         denied: Any = outcome == "denied" or UNSET
-        self._journal.emit(ToolResult(call.id, call.name, is_error, content if shown else UNSET, denied))
+        self._journal.emit(ToolResult(call.id, call.name, is_error, recorded.content if shown else UNSET, denied))
 
     async def _progress(self, call: ToolCall, message: str, data: dict[str, Any]) -> None:
         if asyncio.get_running_loop() is not self._loop:  # A plain tool has called it with asyncio.run().

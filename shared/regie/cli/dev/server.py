@@ -1,4 +1,4 @@
-"""Everything at once, for development: Redis, a gateway, a worker, and a stand-in for the model if need be."""
+"""Everything at once, for development: Redis, SQLite, a gateway, a worker, and a stand-in for the model if need be."""
 
 import asyncio
 import fcntl
@@ -19,15 +19,20 @@ from typing import IO
 
 import watchfiles
 
+from regie.cli.migrate import Progress
+from regie.cli.shell import with_unchecked_store
+from regie.db import engines
 from regie.errors import SetupError
+from regie.live import fleet
+from regie.live.connection import DEV_URL_FILE
 from regie.runtime import children, launch, local_redis
 from regie.runtime.local_redis import LocalRedis
 from regie.settings import Settings, load_settings
-from regie.store import Store, credentials, fleet
-from regie.store.connection import DEV_URL_FILE
-from regie.store.keys import digest
+from regie.store import Store, credentials
+from regie.store.migrate import migrate
 from regie.testing.keyword_replies import reply_by_keyword
 from regie.testing.model import ScriptedModel
+from regie.wire.digests import digest
 
 DEV_GATEWAY_FILE = DEV_URL_FILE.with_name("gateway.json")
 """The address and key of the `regie dev` that is running in this folder."""
@@ -45,10 +50,13 @@ def serve(agents: str, *, port: int, data: Path, offline: bool) -> None:
 
     with ExitStack() as stack:
         redis = stack.enter_context(_redis(data))
+        database_url = f"sqlite:///{data.resolve() / 'regie.db'}"
+        stack.enter_context(_note(engines.DEV_URL_FILE, database_url))
         # Empty, and not absent, so that no child takes the password from `.env` again.
-        os.environ.update(REGIE_REDIS_URL=redis.url, REGIE_REDIS_PASSWORD="")
+        os.environ.update(REGIE_REDIS_URL=redis.url, REGIE_REDIS_PASSWORD="", REGIE_DATABASE_URL=database_url)
         os.environ.setdefault("REGIE_LOG_FORMAT", "text")
         os.environ.setdefault("REGIE_LOG_ERROR_TEXT", "true")
+        with_unchecked_store(lambda store: migrate(store, Progress()))
 
         work = [*children.REGIE, "worker", agents, "--drain-seconds", "0"]
         if scripted := offline or "ANTHROPIC_API_KEY" not in os.environ:
@@ -139,13 +147,12 @@ async def _await_ready(
     """A new key, and the worker's agents."""
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     async with Store(Settings()) as store:
-        await store.check()
         while not stop.is_set():
             if worker.poll() is not None or gateway.poll() is not None:
                 sys.exit(1)  # The process that failed has said why.
-            if served := [one.agents for one in await fleet.processes(store) if one.pid == worker.pid]:
+            if served := [one.agents for one in await fleet.processes(store.live) if one.pid == worker.pid]:
                 with suppress(OSError), direct.open(f"{url}/readyz", timeout=5):
-                    await fleet.retire_all_but(store, served[0])
+                    await fleet.retire_all_but(store.live, served[0])
                     return await credentials.create_key(store, "dev", "admin"), served[0]
             time.sleep(0.05)
     return None

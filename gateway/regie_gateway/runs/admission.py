@@ -1,0 +1,149 @@
+"""Starting a run. Every protocol does it through here."""
+
+import structlog
+from msgspec.structs import replace
+
+from regie.db import storage, threads
+from regie.db.files import NewFile
+from regie.errors import DatabaseAwayError
+from regie.live import runs
+from regie.live.fleet import AgentInfo
+from regie.live.keys import new_run_id
+from regie.live.records import Brief, RefusedError, Run
+from regie.live.runs import Admission, Once
+from regie.runtime import tracing
+from regie.store import files
+from regie.store import threads as stored_threads
+from regie.wire import jsontext
+from regie.wire.digests import digest
+from regie.wire.events import RunStarted
+from regie.wire.history import Block
+from regie.wire.states import Status
+from regie_gateway.http.context import RequestContext
+from regie_gateway.http.problems import Problem
+from regie_gateway.http.requests import MAX_NAME, RunRequest
+from regie_gateway.runs import attachments
+from regie_gateway.runs.following import Joined, watch
+
+_TITLE_LENGTH = 80
+
+
+async def start(
+    context: RequestContext, wanted: RunRequest, *, label: str | None = None, key: str | None = None
+) -> Joined:
+    """Admit a run or, given a `Last-Event-ID` or a known `Idempotency-Key`, join the one that it names.
+
+    `key` stands in for that header when the client sends none, and then the bodies are not compared.
+    """
+    if last := context.last_event:
+        return await watch(context, last.run, last.number)
+    context.require_backend_for(wanted.mode)
+    once = _once(context, wanted, key)
+    try:
+        admission, new_files = await _prepare(context, wanted, label)
+    except (Problem, RefusedError, DatabaseAwayError):
+        if once and (earlier := await runs.admitted_before(context.live, once)):
+            return await _rejoin(context, earlier, wanted)
+        raise
+
+    admission.once = once
+    try:
+        joined = await _admit(context, admission)
+    except RefusedError:
+        await files.discard(context.store, new_files)
+        raise
+    if joined.run_id == admission.run.id:
+        return joined
+    await files.discard(context.store, new_files)
+    return await _rejoin(context, joined.run_id, wanted)
+
+
+async def _prepare(context: RequestContext, wanted: RunRequest, label: str | None) -> tuple[Admission, list[NewFile]]:
+    """Check all that Redis cannot, and store the input's files."""
+    if context.gateway.store_is_full:
+        raise Problem("store_full")
+    agent, blocks = await context.gateway.catalogue.choose(wanted.agent, context.caller), wanted.blocks
+    run, owner, after_us = _new_run(context, wanted, agent, blocks), context.caller.owner, 0
+    structlog.contextvars.bind_contextvars(run_id=run.id)
+    question, new_files = await attachments.take_in(context, run, blocks, label)
+    question_json = jsontext.dumps(question)
+    if run.thread or run.store:
+        entrance = await threads.entrance(context.store.db, owner, run.thread)
+        if entrance.agent not in (None, agent.name):
+            raise Problem("thread_has_other_agent")
+        storage.check(entrance.quota, owner, len(question_json.encode()) + sum(file.size for file, _ in new_files))
+        after_us = entrance.updated_us
+    if run.thread and wanted.rewind_to:
+        run = replace(run, rewind_us=await stored_threads.created_us(context.store, run.thread, wanted.rewind_to))
+        if not run.rewind_us:
+            raise Problem("rewind_target_not_found")
+    if new_files:
+        await files.add_input(context.store, owner, new_files)
+    admission = Admission(
+        run=run,
+        question_json=question_json,
+        first_event=RunStarted(run.id, wanted.thread_id, agent.name).encode(),
+        if_busy=wanted.if_busy,
+        backend=context.caller.is_backend,
+        least_reservation=agent.least_reservation,
+        after_us=after_us,
+    )
+    return admission, new_files
+
+
+def _new_run(context: RequestContext, wanted: RunRequest, agent: AgentInfo, blocks: list[Block]) -> Run:
+    caller, owner, settings = context.caller, context.caller.owner, context.gateway.settings
+    if wanted.system and not agent.allow_system:
+        raise Problem("invalid_request", f"The agent {agent.name!r} does not take a system text.")
+    graces = (wanted.disconnect_grace, agent.disconnect_grace, settings.disconnect_grace)
+    grace = min(next(one for one in graces if one is not None), settings.max_disconnect_grace)
+    thread = wanted.thread_id and owner.name(wanted.thread_id)
+    return Run(
+        id=new_run_id(owner.id if owner.user else thread),
+        tenant=owner.tenant,
+        owner=owner.id,
+        user=owner.user,
+        key=caller.key,
+        agent=agent.name,
+        thread_id=wanted.thread_id,
+        thread=thread,
+        title=_title(blocks) if thread else "",
+        store=wanted.store,
+        background=wanted.mode == "background",
+        grace=round(grace * 1000),
+        brief_json=jsontext.dumps(Brief(caller.claims, wanted.system, context.request_id, tracing.traceparent())),
+        metadata_json=jsontext.dumps(wanted.metadata or {}),
+        status=Status.QUEUED,
+    )
+
+
+async def _admit(context: RequestContext, admission: Admission) -> Joined:
+    """The run that Redis admitted, with its viewer; or the earlier run with the same key, with none."""
+    if admission.run.background:
+        return Joined(await runs.admit(context.live, admission), None)
+    with context.gateway.hub.adding(admission.run.id, 0) as viewer:
+        admission.viewer, viewer.position = viewer.id, 0
+        run_id = await runs.admit(context.live, admission)
+    if run_id != viewer.run_id:
+        context.gateway.hub.release(viewer)
+    return Joined(run_id, viewer if run_id == viewer.run_id else None)
+
+
+async def _rejoin(context: RequestContext, run_id: str, wanted: RunRequest) -> Joined:
+    if wanted.mode == "background":
+        return Joined(run_id, None)
+    return await watch(context, run_id, None if wanted.mode == "wait" else 0)
+
+
+def _once(context: RequestContext, wanted: RunRequest, stand_in: str | None) -> Once | None:
+    owner, key = context.caller.owner, context.request.headers.get("idempotency-key", "").strip()
+    if len(key) > MAX_NAME:
+        raise Problem("invalid_request", f"Idempotency-Key may be {MAX_NAME} characters at most.")
+    if key:
+        return Once(owner.name(key), digest(wanted.model_dump()))
+    return Once(owner.name(stand_in), digest(stand_in)) if stand_in else None
+
+
+def _title(blocks: list[Block]) -> str:
+    text = next((block["text"] for block in blocks if block["type"] == "text"), "")
+    return " ".join(text[: 4 * _TITLE_LENGTH].split())[:_TITLE_LENGTH]

@@ -1,0 +1,77 @@
+"""What is kept, in SQL: threads and their history, runs, files, usage, credentials and tenants.
+
+`Database` is the connection, and `tables.py` the schema. Each other module holds the queries for one thing kept.
+One body of code serves SQLite and Postgres: what differs between them is in `engines.py`.
+"""
+
+import asyncio
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import asynccontextmanager
+from typing import Any, Self
+
+import sqlalchemy
+from sqlalchemy import Executable
+from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine
+
+from regie.db import engines
+from regie.errors import DatabaseAwayError
+from regie.settings import Settings
+
+Transaction = AsyncConnection
+Row = sqlalchemy.Row[*tuple[Any, ...]]
+
+_READ_TIMEOUT, _WRITE_TIMEOUT, _PROBE_TIMEOUT = 10, 30, 3
+
+
+class Database:
+    def __init__(self, settings: Settings) -> None:
+        self.engines = engines.create(settings)
+        self.reachable = True
+        """Whether the last probe went through. While it is false, everything else fails at once."""
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.engines.dispose()
+
+    async def read(self, query: Executable, parameters: Mapping[str, Any] | None = None) -> Sequence[Row]:
+        """Run one query, outside any transaction."""
+        self._fail_fast()
+        async with _connection(self.engines.reading, _READ_TIMEOUT) as connection:
+            return (await connection.execute(query, parameters)).all()
+
+    @asynccontextmanager
+    async def transaction(self, timeout: float | None = _WRITE_TIMEOUT) -> AsyncIterator[Transaction]:
+        """A transaction that commits if the block raises nothing. In SQLite it shuts out every other."""
+        self._fail_fast()
+        async with _connection(self.engines.writing, timeout) as connection, connection.begin():
+            yield connection
+
+    async def probe(self, query: Executable) -> Sequence[Row]:
+        """Run a query that tells whether the database is `reachable`. It has a connection of its own."""
+        try:
+            async with _connection(self.engines.probing, _PROBE_TIMEOUT) as connection:
+                rows = (await connection.execute(query)).all()
+        except DatabaseAwayError:
+            self.reachable = False
+            raise
+        if not self.reachable:  # The other connections may have died without a word.
+            await self.engines.renew()
+        self.reachable = True
+        return rows
+
+    def _fail_fast(self) -> None:
+        if not self.reachable:
+            raise DatabaseAwayError("it did not answer the last probe")
+
+
+@asynccontextmanager
+async def _connection(engine: AsyncEngine, timeout: float | None) -> AsyncIterator[AsyncConnection]:
+    try:
+        async with asyncio.timeout(timeout), engine.connect() as connection:
+            yield connection
+    except Exception as error:
+        if cause := engines.outage(error):
+            raise DatabaseAwayError(cause) from error
+        raise

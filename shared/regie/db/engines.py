@@ -1,0 +1,182 @@
+"""From `REGIE_DATABASE_URL` to pools of connections, and all else that differs between SQLite and Postgres."""
+
+import asyncio
+import sqlite3
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import asyncpg
+from sqlalchemy import URL, Connection, event, exc, text
+from sqlalchemy.ext.asyncio import AsyncEngine, create_async_engine
+from sqlalchemy.pool import ConnectionPoolEntry
+
+from regie.errors import DatabaseAwayError, SetupError
+from regie.settings import Settings
+
+DEV_URL_FILE = Path(".regie/database.url")
+
+_WRITERS = 2
+_CONNECT_TIMEOUT, _BUSY_TIMEOUT = 3, 10
+_POSTGRES_SESSION = (
+    # A process that freezes in a transaction must not keep its locks.
+    "SET idle_in_transaction_session_timeout = '10s'; SET lock_timeout = '20s';"
+    # The best index for a listing depends on the tenant or status that it asks for.
+    "SET plan_cache_mode = force_custom_plan; SET jit = off"
+)
+# Redis lets go of what is committed, so a commit has to be on the disk. Erased text is overwritten.
+_SQLITE_PRAGMAS = ("synchronous = FULL", "foreign_keys = ON", "secure_delete = ON", "journal_size_limit = 67108864")
+_NOT_A_URL = (
+    "REGIE_DATABASE_URL is not a postgresql://user@host/name or sqlite:///PATH URL. If the password has "
+    "characters such as / ? or #, percent-encode them or give it in REGIE_DATABASE_PASSWORD."
+)
+
+
+class MisconfiguredError(DatabaseAwayError):
+    """Postgres turns the connection down. That stops a process from starting, and is an outage for one that runs."""
+
+
+class Engines(NamedTuple):
+    """Reads have a pool of their own, so that they never wait behind writes that wait for a lock."""
+
+    reading: AsyncEngine
+    writing: AsyncEngine
+    probing: AsyncEngine
+
+    async def renew(self) -> None:
+        for engine in (self.reading, self.writing):
+            await engine.dispose()
+
+    async def dispose(self) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_CONNECT_TIMEOUT):
+                await self.renew()
+                await self.probing.dispose()
+
+
+def database_url(settings: Settings) -> str:
+    if settings.redis_url and settings.database_url:
+        return settings.database_url.get_secret_value()
+    if not settings.redis_url and DEV_URL_FILE.exists():
+        return DEV_URL_FILE.read_text()
+    raise SetupError(
+        "REGIE_DATABASE_URL is not set. Régie keeps threads, runs and keys in a database: "
+        "postgresql://user@host/name, or sqlite:///PATH on one machine."
+    )
+
+
+def address(settings: Settings) -> str:
+    """Where the database is, without credentials."""
+    scheme, _, rest = database_url(settings).partition("://")
+    return rest[1:] if scheme.lower() == "sqlite" else rest.partition("?")[0].rpartition("@")[2]
+
+
+def create(settings: Settings) -> Engines:
+    """Engines that connect on first use."""
+    scheme, _, rest = database_url(settings).partition("://")
+    match scheme.lower().partition("+")[0]:
+        case "sqlite" if rest.startswith("/") and rest.strip("/") not in ("", ":memory:"):
+            return _sqlite(Path(rest[1:]).expanduser(), settings.database_connections)
+        # An unescaped password ends the host early, and would be shown as a part of the address.
+        case "postgresql" | "postgres" if "@" not in rest.partition("?")[0].partition("/")[2]:
+            password = settings.database_password and settings.database_password.get_secret_value()
+            return _postgres(f"postgresql://{rest}", password or None, settings.database_connections)
+    raise SetupError(_NOT_A_URL)
+
+
+def outage(error: Exception) -> str | None:
+    """What is wrong, if this error tells of the database's state and not of a fault in a query."""
+    if isinstance(error, exc.DBAPIError):
+        is_ours = isinstance(error, exc.IntegrityError | exc.ProgrammingError | exc.DataError)
+        return None if is_ours else str(error.orig).partition("\n")[0]
+    if isinstance(error, TimeoutError | exc.TimeoutError):
+        return "no answer in time"
+    if isinstance(error, OSError | asyncpg.PostgresError | asyncpg.InterfaceError | asyncpg.InternalClientError):
+        return str(error) or type(error).__name__
+    return None
+
+
+def lock_schema(connection: Connection) -> None:
+    """Shut out others who would change the schema, until the transaction ends. In SQLite every transaction does."""
+    if connection.dialect.name == "postgresql":
+        connection.execute(text("SELECT pg_advisory_xact_lock(hashtext('regie'))"))
+
+
+def _pool(size: int, **options: Any) -> dict[str, Any]:
+    return {"pool_size": size, "max_overflow": 0, "pool_use_lifo": True, "hide_parameters": True, **options}
+
+
+_AUTOCOMMIT: dict[str, Any] = {"isolation_level": "AUTOCOMMIT", "skip_autocommit_rollback": True}
+
+
+def _postgres(url: str, password: str | None, readers: int) -> Engines:
+    async def connect() -> "asyncpg.Connection[asyncpg.Record]":
+        try:
+            connection = await asyncpg.connect(url, password=password, timeout=_CONNECT_TIMEOUT)
+        except asyncpg.InvalidAuthorizationSpecificationError:
+            raise MisconfiguredError("The database refused the user or the password, or needs one.") from None
+        except asyncpg.InvalidCatalogNameError as error:
+            raise MisconfiguredError(f"Postgres says that {error}. Create it, or mend REGIE_DATABASE_URL.") from None
+        except (ValueError, asyncpg.ClientConfigurationError):  # Its message could quote the password.
+            raise MisconfiguredError(_NOT_A_URL) from None
+        if (encoding := connection.get_settings().server_encoding) not in ("UTF8", "SQL_ASCII"):
+            connection.terminate()
+            raise MisconfiguredError(f"The database's encoding is {encoding}. Régie needs one in UTF8.")
+        await connection.execute(_POSTGRES_SESSION)
+        return connection
+
+    def refuse_if_closed(_: object, entry: ConnectionPoolEntry, __: object) -> None:
+        if entry.driver_connection and entry.driver_connection.is_closed():
+            raise exc.DisconnectionError
+
+    def engine(size: int, **options: Any) -> AsyncEngine:
+        made = create_async_engine("postgresql+asyncpg://", async_creator=connect, **_pool(size, **options))
+        event.listen(made.sync_engine, "checkout", refuse_if_closed)
+        return made
+
+    writing = engine(_WRITERS, isolation_level="READ COMMITTED")
+    return Engines(engine(readers, **_AUTOCOMMIT), writing, engine(1, **_AUTOCOMMIT))
+
+
+def _sqlite(path: Path, readers: int) -> Engines:
+    _create_file(path)
+
+    def configure(connection: Any, _: object) -> None:
+        connection.isolation_level = None  # The driver would begin transactions by its own guesses.
+        for pragma in _SQLITE_PRAGMAS:
+            connection.execute(f"PRAGMA {pragma}")
+
+    def engine(size: int, **options: Any) -> AsyncEngine:
+        url = URL.create("sqlite+aiosqlite", database=str(path.resolve()))
+        made = create_async_engine(url, connect_args={"timeout": _BUSY_TIMEOUT}, **_pool(size, **options))
+        event.listen(made.sync_engine, "connect", configure)
+        return made
+
+    writing = engine(1)
+    event.listen(writing.sync_engine, "begin", lambda connection: connection.exec_driver_sql("BEGIN IMMEDIATE"))
+    return Engines(engine(readers, **_AUTOCOMMIT), writing, engine(1, **_AUTOCOMMIT))
+
+
+def _create_file(path: Path) -> None:
+    """Make the file if need be: for its user alone, and with a write-ahead log, so that reads never wait."""
+    try:
+        if not path.exists():
+            path.touch(mode=0o600)
+        while not _switch_to_wal(path):
+            pass
+    except (OSError, sqlite3.Error) as error:
+        raise SetupError(f"Cannot open the database {path}: {getattr(error, 'strerror', None) or error}.") from None
+
+
+def _switch_to_wal(path: Path) -> bool:
+    """False if another process is doing the same, for which SQLite does not wait."""
+    connection = sqlite3.connect(path, timeout=_BUSY_TIMEOUT)
+    try:
+        connection.execute("PRAGMA journal_mode = WAL")
+    except sqlite3.OperationalError as error:
+        if error.sqlite_errorcode != sqlite3.SQLITE_BUSY:
+            raise
+        return False
+    finally:
+        connection.close()
+    return True

@@ -1,0 +1,1 @@
+"""The Alembic revisions of the schema. A released revision never changes."""

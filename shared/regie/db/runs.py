@@ -1,0 +1,180 @@
+"""The records of runs, from their admission on, and the listings of them."""
+
+from collections.abc import AsyncIterator, Collection, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+from sqlalchemy import Select, bindparam, delete, exists, insert, select
+
+from regie.db import Database, Row, Transaction, cursors
+from regie.db.cursors import Cursor
+from regie.db.tables import labels, runs
+from regie.db.upserts import upsert
+from regie.live.outbox import Snapshot
+from regie.live.records import TOKEN_COUNTS, Milestone, Owner, Run
+from regie.wire.digests import digest
+from regie.wire.states import Status
+
+_FIXED = {
+    **{name: name for name in ("id", "tenant", "owner", "agent", "thread_id", "store")},
+    "user": "user_name",
+    "key": "key_id",
+    "created_us": "created_at",
+    "metadata_json": "metadata",
+}
+_CHANGING = {
+    **{name: name for name in (*TOKEN_COUNTS, "background", "status", "stop_reason", "error", "estimated", "retries")},
+    "cost": "cost_nanousd",
+    "seq": "last_event",
+    "text": "text",
+    "pending_json": "pending",
+    "decisions_json": "decisions",
+    "output_json": "output",
+}
+_COLUMNS = _FIXED | _CHANGING
+"""The fields of a `Run` that are kept, and their columns."""
+_TIMES = {"started": "started_at", "ended": "ended_at"}
+"""Those that are in milliseconds in a `Run`."""
+
+_RUNS = select(*(runs.c[column] for column in (_COLUMNS | _TIMES).values()))
+_GET = _RUNS.add_columns(runs.c.timeline).where(runs.c.id == bindparam("id"))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Filter:
+    """The runs that meet all the conditions given."""
+
+    tenant: str | None = None
+    owner: Owner | None = None
+    agents: Collection[str] | None = None
+    status: Status | None = None
+    thread_id: str | None = None
+    metadata: Sequence[tuple[str, str]] = ()
+    since_us: int | None = None
+    until_us: int | None = None
+
+
+async def get(database: Database, run_id: str) -> tuple[Run, list[Milestone]] | None:
+    """A run and its timeline."""
+    rows = await database.read(_GET, {"id": run_id})
+    return (_run(rows[0]), msgspec.json.decode(rows[0].timeline, type=list[Milestone])) if rows else None
+
+
+async def page(
+    database: Database, wanted: Filter, limit: int, cursor: Cursor | None
+) -> tuple[list[Run], Cursor | None]:
+    """Matching runs, newest first."""
+    query, created = _matching(wanted, _RUNS)
+    rows, following = await cursors.page(database, query, created, runs.c.id, limit, cursor)
+    return list(map(_run, rows)), following
+
+
+async def statuses(transaction: Transaction, run_ids: Collection[str]) -> dict[str, Status]:
+    """The stored status of those of these runs that are stored."""
+    query = select(runs.c.id, runs.c.status).where(runs.c.id.in_(run_ids))
+    return {row.id: Status(row.status) for row in await transaction.execute(query)}
+
+
+async def save(transaction: Transaction, snapshots: Sequence[Snapshot], known: Collection[str]) -> None:
+    """Store runs as they stand. `known` has those that were stored before."""
+    rows = [_row(one.run) | {"timeline": one.timeline_json} for one in snapshots]
+    await upsert(transaction, runs, rows, replace=(*_CHANGING.values(), *_TIMES.values(), "timeline"))
+    new_labels = [
+        {"run_id": run.id, "label": label, "tenant": run.tenant, "created_at": run.created_us}
+        for run, *_ in snapshots
+        if run.id not in known
+        for label in _labels(run.metadata.items())
+    ]
+    if new_labels:
+        await transaction.execute(insert(labels), new_labels)
+
+
+async def all_ids(database: Database, wanted: Filter, at_once: int) -> AsyncIterator[list[str]]:
+    """The ids of all matching runs, newest first, in batches."""
+    query, created = _matching(wanted, select(runs.c.id))
+    cursor = None
+    while True:
+        rows, cursor = await cursors.page(database, query, created, runs.c.id, at_once, cursor)
+        yield [row.id for row in rows]
+        if not cursor:
+            return
+
+
+async def unended(transaction: Transaction, run_ids: Collection[str]) -> list[tuple[Run, list[Milestone]]]:
+    """Those of these runs that have not ended, with their timelines."""
+    query = _RUNS.add_columns(runs.c.timeline).where(runs.c.id.in_(run_ids), runs.c.ended_at.is_(None))
+    return [
+        (_run(row), msgspec.json.decode(row.timeline, type=list[Milestone])) for row in await transaction.execute(query)
+    ]
+
+
+async def ids_of_thread(transaction: Transaction, tenant: str, owner: str, thread_id: str) -> Sequence[str]:
+    theirs = runs.c.thread_id == thread_id, runs.c.tenant == tenant, runs.c.owner == owner
+    return (await transaction.scalars(select(runs.c.id).where(*theirs))).all()
+
+
+async def ids_of_owner(transaction: Transaction, owner: str, limit: int) -> Sequence[str]:
+    """An owner's runs, newest first, so that cancelling them in this order starts none."""
+    query = select(runs.c.id).where(runs.c.owner == owner).order_by(runs.c.created_at.desc())
+    return (await transaction.scalars(query.limit(limit))).all()
+
+
+async def ids_past_retention(transaction: Transaction, ended_before_us: int, limit: int) -> Sequence[str]:
+    """Runs with no thread that ended before then."""
+    query = select(runs.c.id).where(runs.c.thread_id.is_(None), runs.c.ended_at < ended_before_us)
+    return (await transaction.scalars(query.order_by(runs.c.ended_at).limit(limit))).all()
+
+
+async def delete_by_id(transaction: Transaction, run_ids: Collection[str]) -> None:
+    await transaction.execute(delete(runs).where(runs.c.id.in_(run_ids)))
+
+
+def _matching(wanted: Filter, query: Select[*tuple[Any, ...]]) -> tuple[Select[*tuple[Any, ...]], Any]:
+    """The query narrowed by a filter, and the column to order it by: that of the index which it should walk."""
+    created: Any = runs.c.created_at
+    for number, label in enumerate(_labels(wanted.metadata)):
+        labelled = labels.alias()
+        has_it = labelled.c.run_id == runs.c.id, labelled.c.label == label
+        if number or wanted.owner or wanted.thread_id is not None:
+            query = query.where(exists().where(*has_it))
+        else:
+            query, created = query.where(*has_it), labelled.c.created_at
+            query = query.where(labelled.c.tenant == wanted.tenant) if wanted.tenant else query
+    conditions = {
+        runs.c.tenant: wanted.tenant,
+        runs.c.owner: wanted.owner and wanted.owner.id,
+        runs.c.status: wanted.status,
+        runs.c.thread_id: wanted.thread_id,
+    }
+    query = query.where(*(column == value for column, value in conditions.items() if value is not None))
+    if wanted.agents is not None:
+        query = query.where(runs.c.agent.in_(wanted.agents))
+    if wanted.since_us is not None:
+        query = query.where(created >= wanted.since_us)
+    if wanted.until_us is not None:
+        query = query.where(created < wanted.until_us)
+    return query, created
+
+
+def _labels(metadata: Iterable[tuple[str, object]]) -> list[int]:
+    """A hash of each key with its value as text, less those whose value is a list or an object."""
+    texts = (
+        (name, value if isinstance(value, str) else msgspec.json.encode(value).decode())
+        for name, value in metadata
+        if not isinstance(value, dict | list)
+    )
+    return sorted({int.from_bytes(bytes.fromhex(digest(*pair))[:8], signed=True) for pair in texts})
+
+
+def _row(run: Run) -> dict[str, Any]:
+    row = {column: getattr(run, name) for name, column in _COLUMNS.items()}
+    return row | {column: (at := getattr(run, name)) and at * 1000 for name, column in _TIMES.items()}
+
+
+def _run(row: Row) -> Run:
+    fields = dict(zip(_COLUMNS | _TIMES, row, strict=False))
+    fields |= {name: fields[name] and fields[name] // 1000 for name in _TIMES}
+    thread = None if fields["thread_id"] is None else digest(fields["owner"], fields["thread_id"])
+    fields |= {"status": Status(fields["status"]), "thread": thread}
+    return Run(**fields)

@@ -1,0 +1,79 @@
+"""What a worker does in Redis: claim runs, keep their leases, and write under them."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Literal, NamedTuple
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from regie.live import Live, bundle
+from regie.live.records import Run
+from regie.live.steps import Step
+
+
+class Claim(Struct, kw_only=True):
+    worker: str
+    lease: str
+    lease_ms: int
+    models: Mapping[str, str]
+    """The worker's agents, each with its model."""
+    limit: int
+    has_suspect: bool
+
+
+class Claimed(Struct):
+    run: Run
+    only_entry_json: str | None = None
+    """Its question, if that is short and all that Redis has of the history. It spares the worker a read."""
+
+
+class Write(NamedTuple):
+    run: str
+    lease: str
+    number: int
+    """One more than the run's write before. By it, Redis tells a repeat, and writes that it has forgotten."""
+    events: Sequence[str]
+    """They follow the steps."""
+    steps: Sequence[Step]
+
+
+class Verdict(Struct, frozen=True):
+    """Why a write, or one step of it, was not applied.
+
+    `lost`: the lease is gone. `unwatched`: the run has no viewer. `backoff`: the provider wants a rest.
+    `over_budget`: `detail` names the budget. `error`: `detail` names the fault in the script.
+    """
+
+    kind: Literal["lost", "unwatched", "backoff", "over_budget", "error"]
+    detail: str = ""
+    place: int = 0
+
+
+async def claim(live: Live, wanted: Claim, *, wait: float = 0) -> list[Claimed]:
+    """Take runs from the queue. With `wait`, first block for up to that many seconds, until there may be some."""
+    wake_up = ("BLPOP", *map(live.keys.wake, [*wanted.models, wanted.worker]), wait)
+    return await live.script("claim", wanted, list[Claimed], after=wake_up if wait else None)
+
+
+async def stop_waiting(live: Live, worker: str) -> None:
+    """End the wait of a worker's `claim`."""
+    await live.together(("LPUSH", live.keys.wake(worker), ""), ("EXPIRE", live.keys.wake(worker), 1))
+
+
+async def renew(live: Live, held: Sequence[tuple[str, str]]) -> list[tuple[str, str]]:
+    """Renew these runs' leases. Returns the ones that are lost."""
+    return await live.script("renew", {"held": held, "lease_ms": live.lease_ms}, list[tuple[str, str]])
+
+
+async def write(live: Live, writes: list[Write]) -> dict[int, Verdict]:
+    """Apply writes. Returns the verdicts of those that have one, by their place in the list."""
+    explain = bundle.script("write").explain
+    return {
+        verdict.place: replace(verdict, detail=explain(verdict.detail)) if verdict.kind == "error" else verdict
+        for verdict in await live.script("write", writes, list[Verdict])
+    }
+
+
+def revocations(message: bytes) -> Iterator[list[str]]:
+    """What a worker's channel carries: runs, each with the lease that has been taken from it."""
+    return (pair.split() for pair in message.decode().split("\0"))

@@ -1,0 +1,130 @@
+-- Accepts a run or refuses it, whole: idempotency, the thread, limits, the record, the first viewer, the queue.
+-- Takes: a `live.runs.Admission`. Returns: {run = id} or {refusal}; the id is another run's for a repeated key.
+-- Keys: idempotency, line, recent, thread
+
+local base = require('base')
+local clock = require('clock')
+local ledger = require('ledger')
+local limits = require('limits')
+local log = require('log')
+local metrics = require('metrics')
+local outbox = require('outbox')
+local queue = require('queue')
+local record = require('record')
+local threads = require('threads')
+local viewers = require('viewers')
+local call, int, key, refuse = redis.call, base.int, base.key, base.refuse
+
+local IDEMPOTENCY_WINDOW = clock.DAY
+
+local function earlier_run(once)
+  local earlier = once and call('GET', key('idempotency', once.key))
+  if not earlier then return nil end
+  local id, request = string.match(earlier, '(%S+) (%S+)')
+  return request == once.request and {run = id} or refuse('idempotency_key_reused')
+end
+
+local function thread_refusal(run, if_busy)
+  if not run.thread then return nil end
+  local agent = call('HGET', key('thread', run.thread), 'agent')
+  if agent and agent ~= run.agent then return refuse('thread_has_other_agent') end
+  if if_busy == 'reject' and threads.first_in_line(run.thread) then return refuse('thread_busy') end
+end
+
+local function over_rate(payer)
+  local name, limit = limits.named(payer, 'runs_per_minute')
+  local recent = key('recent', payer.scope)
+  call('ZREMRANGEBYSCORE', recent, '-inf', int(clock.now - clock.MINUTE))
+  local excess = call('ZCARD', recent) - limit
+  if excess < 0 then return nil end
+  local oldest = call('ZRANGE', recent, excess, excess, 'WITHSCORES')[2] or clock.now
+  return limits.exceeded(name, oldest + clock.MINUTE - clock.now)
+end
+
+-- How many of the payer's queued runs could start at once, going by all that would hold this one back.
+local function startable(run, payer, if_busy)
+  local room = math.min(queue.free_slots(run), limits.running_room(limits.tenant_payer(run.tenant)))
+  local user = limits.user_payer(run)
+  if user then
+    local own = limits.running_room(user)
+    if payer.scope == user.scope or limits.count(user.scope, 'queued') >= own then room = math.min(room, own) end
+  end
+  local first = run.thread and if_busy == 'enqueue' and threads.first_in_line(run.thread)
+  local ahead = first and first.status
+  return math.min(room, ahead == 'running' and 0 or ahead == 'queued' and 1 or room)
+end
+
+-- Runs that a worker is about to take do not count as queued, so the outcome does not hang on its speed.
+local function over_queue(run, payer, if_busy)
+  local name, limit = limits.named(payer, 'max_queued')
+  local excess = limits.count(payer.scope, 'queued') - limit
+  if excess < 0 or excess < startable(run, payer, if_busy) then return nil end
+  local is_full = limit == 0 and excess >= limits.running_room(payer)
+  return limits.exceeded(is_full and payer.prefix .. 'max_running' or name, 1000)
+end
+
+local function over_limits(run, admission)
+  for _, payer in ipairs(limits.payers(run)) do
+    local refusal = over_rate(payer) or over_queue(run, payer, admission.if_busy)
+    if refusal then return refusal end
+  end
+  return admission.viewer and limits.over_streams(run) or ledger.over_budget(run, admission.least_reservation)
+end
+
+-- Denies the pending calls that the sender of a new message could have denied.
+local function overrule(waiting, admission)
+  local moves, left, sender = require('moves'), {}, admission.run
+  for _, held in ipairs(cjson.decode(waiting.pending_json)) do
+    if held.backend and not admission.backend then
+      left[#left + 1] = held
+    else
+      local reason = 'The user sent a new message instead.'
+      local entry = {kind = 'decided', run = waiting.id, id = held.id, approve = false, reason = reason}
+      local decision = {id = held.id, tool = held.tool, approve = false, key = sender.key, user = sender.user}
+      moves.decide(waiting, cjson.encode(entry), decision)
+    end
+  end
+  if left[1] then waiting.pending_json = cjson.encode(left) else moves.cancel(waiting) end
+end
+
+local function make_way(run, admission)
+  local first = threads.first_in_line(run.thread)
+  if first and admission.if_busy == 'interrupt' then
+    local ahead = call('LRANGE', key('line', run.thread), 0, -1)
+    for i = #ahead, 1, -1 do require('moves').cancel(record.find(ahead[i])) end
+  elseif first and first.status == 'waiting' then
+    overrule(first, admission)
+  end
+end
+
+local function create(run, admission)
+  -- A thread's history is in the order of creation, which has to hold even if the clock goes back.
+  local last_us = run.thread and tonumber(call('HGET', key('thread', run.thread), 'last_us')) or 0
+  run.created_us = math.max(clock.now_us, last_us + 1, admission.after_us + 1)
+  run.status, run.seq, run.writes = nil, 0, 0
+  record.create(run)
+  limits.set_status(run, 'queued')
+  record.add_entry(run, admission.question_json)
+  outbox.bill(run, clock.today, {runs = 1})
+  for _, payer in ipairs(limits.payers(run)) do
+    call('ZADD', key('recent', payer.scope), int(clock.now), run.id)
+    call('PEXPIRE', key('recent', payer.scope), clock.MINUTE)
+  end
+  local once = admission.once
+  if once then call('SET', key('idempotency', once.key), run.id .. ' ' .. once.request, 'PX', int(IDEMPOTENCY_WINDOW)) end
+end
+
+return function(admission)
+  local run = admission.run
+  if record.find(run.id) then return {run = run.id} end
+  local answer = earlier_run(admission.once) or thread_refusal(run, admission.if_busy) or over_limits(run, admission)
+  if answer then return answer end
+
+  create(run, admission)
+  if admission.viewer then viewers.join(run, admission.viewer) end
+  log.append(run, {admission.first_event})
+  metrics.note(run, 'queued')
+  if run.thread then make_way(run, admission) end
+  if not run.thread or threads.join_line(run) then queue.enqueue(run) end
+  return {run = run.id}
+end

@@ -1,0 +1,123 @@
+-- Every move of a run from one status to the next, with all that goes with it.
+-- Keys: leases, log
+
+local base = require('base')
+local clock = require('clock')
+local ledger = require('ledger')
+local limits = require('limits')
+local log = require('log')
+local metrics = require('metrics')
+local outbox = require('outbox')
+local queue = require('queue')
+local record = require('record')
+local settings = require('settings')
+local threads = require('threads')
+local turn = require('turn')
+local TRANSITIONS = require('python.transitions')
+local call, int, key = redis.call, base.int, base.key
+
+-- `writer` is the run whose own worker is making the move, and so need not be told of it.
+local moves = {writer = nil}
+
+local function release_lease(run)
+  if run ~= moves.writer then log.send(run.worker, run.id .. ' ' .. run.lease) end
+  call('ZREM', key('leases'), run.id)
+  run.ran = (run.ran or 0) + clock.now - run.claimed
+  run.lease, run.worker, run.claimed, run.verdict, run.verdict_detail = nil, nil, nil, nil, nil
+  if queue.has_backlog(run.agent) then queue.wake(run.agent) end
+end
+
+-- Gives a run its next status, and gives up whatever the present one holds.
+function moves.to(run, status)
+  assert(TRANSITIONS[run.status][status], 'a run cannot go from ' .. run.status .. ' to ' .. status)
+  if run.priority then queue.dequeue(run) end
+  if run.lease then release_lease(run) end
+  if run.status == 'waiting' then
+    call('XDEL', key('log', run.id), int(run.seq)) -- Without the pause's `done`, a replay runs through it.
+    run.pending_json, run.stop_reason = nil, nil
+  end
+  limits.set_status(run, status)
+  outbox.add(run)
+  queue.unpark_next(run)
+end
+
+local function emit_done(run)
+  local usage = ledger.usage(run, run.estimated)
+  log.emit(run, 'done', {status = run.status, stop_reason = run.stop_reason or cjson.null, usage = usage})
+end
+
+-- `claim` is a `live.leases.Claim`.
+function moves.start(run, claim)
+  metrics.observe('queue_wait', run.agent, clock.now - run.enqueued)
+  moves.to(run, 'running')
+  if run.thread and not run.started then threads.enter_history(run) end
+  call('ZADD', key('leases'), int(clock.now + claim.lease_ms), run.id)
+  run.worker, run.lease, run.claimed, run.started = claim.worker, claim.lease, clock.now, run.started or clock.now
+  run.deadline = clock.now + settings.run_timeout - (run.ran or 0)
+  record.set_alarm(run)
+  metrics.note(run, 'started', claim.worker)
+end
+
+function moves.requeue(run, why, wait_until)
+  if run.turn_json then turn.close(run, {reset = why}) end
+  moves.to(run, 'queued')
+  queue.enqueue(run, run.suspect and 'suspect' or not run.background and 'displaced' or nil, wait_until)
+  metrics.count('requeues', run.agent, why)
+  metrics.note(run, why)
+end
+
+function moves.pause(run, pending_json)
+  moves.to(run, 'waiting')
+  run.pending_json, run.stop_reason = pending_json, 'tool_use'
+  run.cancel_at, run.deadline = nil, clock.now + settings.confirm_timeout
+  record.set_alarm(run)
+  emit_done(run)
+  metrics.note(run, 'waiting')
+end
+
+-- Records the answer to a pending call: its history entry, and a `live.records.DecisionRecord`.
+function moves.decide(run, entry_json, decision)
+  record.add_entry(run, entry_json)
+  local decisions = cjson.decode(run.decisions_json or '[]')
+  decision.at = clock.now
+  decisions[#decisions + 1] = decision
+  run.decisions_json = cjson.encode(decisions)
+  outbox.add(run)
+end
+
+local OF_NO_USE_AFTER_THE_END = {
+  'answering', 'brief_json', 'cancel_at', 'deadline', 'enqueued', 'grace', 'hold_until', 'ran', 'wait_until',
+}
+
+-- Ends a run: the bill, `done`, and the thread's next run. `ending` is a `live.steps.Finish`.
+function moves.finish(run, ending)
+  if run.turn_json then turn.close(run, {}) end
+  moves.to(run, ending.status)
+  run.ended, run.stop_reason, run.error, run.output_json = clock.now, ending.stop_reason, ending.error, ending.output_json
+  for _, name in ipairs(OF_NO_USE_AFTER_THE_END) do run[name] = nil end
+  record.set_alarm(run)
+  if ending.error then
+    local message = require('python.reasons')[ending.error] .. (ending.detail or '')
+    log.emit(run, 'error', {reason = ending.error, message = message})
+  end
+  emit_done(run)
+  call('PEXPIRE', key('log', run.id), int(settings.log_retention))
+  if run.thread then threads.leave_line(run) end
+  local why = ending.error or ending.stop_reason or ''
+  metrics.count('runs', run.agent, run.status, why)
+  metrics.observe('duration', run.agent, clock.now - run.created_us / 1000)
+  metrics.note(run, run.status, why)
+end
+
+-- Returns whether the run had not ended yet.
+function moves.cancel(run, stop_reason)
+  if record.has_ended(run) then return false end
+  moves.finish(run, {status = 'cancelled', stop_reason = stop_reason or 'cancelled'})
+  return true
+end
+
+function moves.fail(run, reason)
+  moves.finish(run, {status = 'failed', error = reason})
+end
+
+return moves

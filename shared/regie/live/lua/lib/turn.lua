@@ -1,0 +1,52 @@
+-- A model call in flight. Invariant: `turn_json` is set exactly while a reservation is held, so whoever ends
+-- the call (its worker, a cancel, a takeover) settles it once.
+-- Keys: text
+
+local base = require('base')
+local clock = require('clock')
+local ledger = require('ledger')
+local log = require('log')
+local metrics = require('metrics')
+local record = require('record')
+
+local turn = {}
+
+-- Reasoning is billed but mostly not streamed, so an estimate also goes by the clock.
+local TOKENS_PER_SECOND, BYTES_PER_TOKEN = 50, 4
+
+-- `opening` is a `live.steps.OpenTurn`.
+function turn.open(run, opening)
+  ledger.book(run, clock.today, opening.reservation, 0)
+  log.emit(run, 'turn', {turn = opening.number})
+  opening.seq, opening.at, opening.day = run.seq, clock.now, clock.today
+  run.turn_json = cjson.encode(opening)
+  metrics.count('turns', run.agent)
+  metrics.note(run, 'turn', tostring(opening.number))
+end
+
+local function estimate(opening, text)
+  local tokens = opening.prompt
+  local output = math.max(#text / BYTES_PER_TOKEN, (clock.now - opening.at) / 1000 * TOKENS_PER_SECOND)
+  tokens.output_tokens = math.min(math.ceil(output), opening.max_tokens)
+  tokens.cost = tokens.cost + math.ceil(tokens.output_tokens * opening.output_price)
+  return tokens
+end
+
+-- `closing` is a `live.steps.CloseTurn`.
+function turn.close(run, closing)
+  local opening = cjson.decode(run.turn_json)
+  run.turn_json = nil
+  local text = closing.text or log.text_since(run, opening.seq)
+  local tokens = closing.tokens or not closing.unbilled and estimate(opening, text)
+  ledger.book(run, opening.day, -opening.reservation, tokens and tokens.cost or 0)
+  if tokens then ledger.charge(run, opening.day, tokens, not closing.tokens) end
+  if closing.reset then
+    log.emit(run, 'reset', {turn = opening.number, reason = closing.reset})
+    metrics.note(run, 'reset', closing.reset)
+  elseif text ~= '' then
+    redis.call('APPEND', base.key('text', run.id), text)
+    if not closing.text then record.add_entry(run, cjson.encode({kind = 'partial', run = run.id, text = text})) end
+  end
+end
+
+return turn

@@ -1,0 +1,23 @@
+-- Reads the oldest items of the outbox, and their runs as they stand now. It removes nothing.
+-- Takes: nothing. Returns: a `live.outbox.Batch`, less its snapshots.
+-- Keys: outbox
+
+local base = require('base')
+local record = require('record')
+
+local MOST_ITEMS, MOST_BYTES = 200, 4 * 1024 * 1024
+
+return function()
+  local items, runs, seen, bytes = {}, {}, {}, 0
+  for _, stored in ipairs(redis.call('XRANGE', base.key('outbox'), '-', '+', 'COUNT', MOST_ITEMS)) do
+    local id = stored[2][2]
+    items[#items + 1] = {id = stored[1], run = id, bills = cmsgpack.unpack(stored[2][4])}
+    local run = not seen[id] and record.find(id)
+    if run then
+      seen[id], runs[#runs + 1] = true, run
+      bytes = bytes + (run.entry_bytes or 0) + #(run.metadata_json or '')
+      if bytes > MOST_BYTES then break end
+    end
+  end
+  return {items = items, runs = runs}
+end

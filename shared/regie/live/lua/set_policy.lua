@@ -1,0 +1,18 @@
+-- Copies into Redis what the scripts need from the database. Written last, `fleet` makes a wiped Redis usable.
+-- Takes: a `live.policy.Update`. Returns: true.
+-- Keys: fleet, ledger, limits, paused
+
+local base = require('base')
+local clock = require('clock')
+local call, int, key = redis.call, base.int, base.key
+
+return function(update)
+  for tenant, limits_json in pairs(update.limits_json) do call('HSET', key('limits'), tenant, limits_json) end
+  for scope, paused in pairs(update.paused) do call(paused and 'SADD' or 'SREM', key('paused'), scope) end
+  for scope, spent in pairs(update.spent_today) do
+    call('HSET', key('ledger', clock.today, scope), 'spent', int(spent))
+    call('PEXPIRE', key('ledger', clock.today, scope), int(2 * clock.DAY))
+  end
+  for name, value in pairs(update.fleet) do call('HSET', key('fleet'), name, value) end
+  return true
+end

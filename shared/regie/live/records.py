@@ -1,0 +1,248 @@
+"""Runs, owners and limits, as Python and Lua both see them.
+
+Times are milliseconds on Redis's clock, or microseconds if their name ends in `_us`.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import msgspec
+from msgspec import Struct
+
+from regie.live.keys import Scope
+from regie.wire.digests import digest
+from regie.wire.events import Error, PendingCall, Usage
+from regie.wire.reasons import Reason
+from regie.wire.states import Status
+from regie.wire.views import DecisionView, RunView, moment
+
+NANO = 10**9
+"""Money is counted in whole nanodollars."""
+DAY_MS = 86_400_000
+BUCKETS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300, 1800)
+"""The upper bounds, in seconds, of every histogram."""
+TOKEN_COUNTS = ("input_tokens", "output_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
+LOST_EVENTS = 1_000_000
+"""How many numbers a run skips when Redis has forgotten events of it, so that its last ones are new to every viewer."""
+
+
+@dataclass(frozen=True)
+class Owner:
+    tenant: str
+    user: str | None = None
+
+    @cached_property
+    def id(self) -> str:
+        return digest(self.tenant, self.user)
+
+    @property
+    def scope(self) -> str:
+        """The runs within its reach: a user's own or, with no user, all of the tenant's."""
+        return Scope.tenant(self.tenant) if self.user is None else Scope.owner(self.id)
+
+    def name(self, chosen: str) -> str:
+        """A name of the owner's choosing, made unique among all owners."""
+        return digest(self.id, chosen)
+
+
+class Limits(Struct, frozen=True):
+    """A tenant's limits, and those of each of its users."""
+
+    runs_per_minute: int = 3000
+    max_running: int = 500
+    max_queued: int = 5000
+    max_streams: int = 5000
+    daily_budget_usd: float = 200
+    max_stored_mb: float = 100_000
+    user_runs_per_minute: int = 60
+    user_max_running: int = 5
+    user_max_queued: int = 20
+    user_max_streams: int = 20
+    user_daily_budget_usd: float = 20
+    user_max_stored_mb: float = 500
+
+
+class Brief(Struct, frozen=True, omit_defaults=True):
+    """What the worker needs from the request, beside its input. It is dropped when the run ends."""
+
+    claims: dict[str, Any] = {}
+    system: str | None = None
+    request_id: str | None = None
+    traceparent: str | None = None
+
+
+class Tokens(Struct, frozen=True):
+    """A model call's token counts, and its cost in nanodollars."""
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cache_creation_input_tokens: int = 0
+    cache_read_input_tokens: int = 0
+    cost: int = 0
+
+    def as_usage(self, *, estimated: bool = False) -> Usage:
+        counts = {name: getattr(self, name) for name in TOKEN_COUNTS}
+        return Usage(**counts, cost_usd=self.cost / NANO, estimated=estimated)
+
+
+class HeldCall(Struct, frozen=True):
+    """A pending call as it is stored. `call` is its JSON, which Lua thus never has to encode again."""
+
+    id: str
+    backend: bool
+    call: str
+    tool: str | None = None
+
+
+class DecisionRecord(Struct, frozen=True, omit_defaults=True):
+    """Who answered a pending call. `answer` is a digest of all that they sent, and `after` the pause's last event."""
+
+    id: str
+    approve: bool
+    key: str
+    user: str | None = None
+    tool: str | None = None
+    at: int = 0
+    answer: str | None = None
+    after: int | None = None
+
+
+class Milestone(NamedTuple):
+    """One line of a run's timeline."""
+
+    at: int
+    what: str
+    detail: str
+
+
+class Run(Tokens, frozen=True, kw_only=True, omit_defaults=True):
+    """A run's record, with the tokens that it has used so far. Lua may store these fields, and no others.
+
+    Fields that end in `_json` hold JSON text.
+    """
+
+    # From its admission
+    id: str
+    tenant: str
+    owner: str
+    user: str | None = None
+    key: str
+    agent: str
+    thread_id: str | None = None
+    """The caller's name for its thread."""
+    thread: str | None = None
+    """That name made unique among all owners."""
+    title: str = ""
+    """What its thread is called, if this run begins it."""
+    rewind_us: int | None = None
+    """When it starts, the runs created from then on leave its thread's history."""
+    store: bool = False
+    """Whether its input is kept, though it may have no thread."""
+    background: bool = False
+    grace: int | None = None
+    brief_json: str = "{}"
+    metadata_json: str = "{}"
+
+    # Where it stands
+    status: Status
+    created_us: int = 0
+    started: int | None = None
+    ended: int | None = None
+    seq: int = 0
+    """The number of its last event."""
+    entry_bytes: int = 0
+    outbox_id: str | None = None
+    deadline: int | None = None
+    """When it has been in its present status for too long."""
+    retries: int = 0
+    pending_json: str = "[]"
+    decisions_json: str = "[]"
+
+    # In the queue
+    priority: str | None = None
+    enqueued: int | None = None
+    wait_until: int | None = None
+    blame: int = 0
+    suspect: bool = False
+
+    # On a worker
+    worker: str | None = None
+    lease: str | None = None
+    claimed: int | None = None
+    ran: int = 0
+    """How long it was on earlier workers."""
+    writes: int = 0
+    """How many writes its workers have made. The last one's verdict is kept, for its repeat."""
+    verdict: str | None = None
+    verdict_detail: str | None = None
+    turn_json: str | None = None
+    answering: bool = False
+
+    # Its viewers
+    gateways: str | None = None
+    cancel_at: int | None = None
+    """The end of its grace, while it has no viewer."""
+    hold_until: int | None = None
+    """No grace ends before this, since a viewer is moving to another gateway."""
+
+    # Its outcome
+    stop_reason: str | None = None
+    error: str | None = None
+    estimated: bool = False
+    output_json: str = "null"
+    text: str = ""
+    """The text of its finished turns. In Redis it has a key of its own."""
+
+    @property
+    def brief(self) -> Brief:
+        return msgspec.json.decode(self.brief_json, type=Brief)
+
+    @property
+    def metadata(self) -> dict[str, Any]:
+        return msgspec.json.decode(self.metadata_json, type=dict[str, Any])
+
+    @property
+    def pending(self) -> list[PendingCall]:
+        held = msgspec.json.decode(self.pending_json, type=list[HeldCall])
+        return [msgspec.json.decode(one.call, type=PendingCall) for one in held]
+
+    @property
+    def decisions(self) -> list[DecisionRecord]:
+        return msgspec.json.decode(self.decisions_json, type=list[DecisionRecord])
+
+    def view(self) -> RunView:
+        return RunView(
+            id=self.id,
+            thread_id=self.thread_id,
+            agent=self.agent,
+            tenant=self.tenant,
+            user=self.user,
+            status=self.status,
+            stop_reason=self.stop_reason,
+            text=self.text,
+            output=msgspec.json.decode(self.output_json),
+            usage=self.as_usage(estimated=self.estimated),
+            error=Error(self.error, Reason(self.error).message) if self.error else None,
+            pending=self.pending,
+            decisions=[DecisionView(one.id, one.approve, one.key, one.user, moment(one.at)) for one in self.decisions],
+            background=self.background,
+            metadata=self.metadata,
+            created_at=moment(self.created_us / 1000),
+            started_at=moment(self.started) if self.started else None,
+            ended_at=moment(self.ended) if self.ended else None,
+        )
+
+
+class Refusal(Struct, frozen=True):
+    """A reason to turn a request down. For `limit_exceeded`, `limit` names the limit; `retry_after` is in seconds."""
+
+    code: str
+    limit: str | None = None
+    retry_after: int | None = None
+
+
+class RefusedError(Exception):
+    def __init__(self, refusal: Refusal) -> None:
+        super().__init__(refusal.code)
+        self.refusal = refusal

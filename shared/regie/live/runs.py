@@ -1,0 +1,112 @@
+"""Admitting, reading, confirming, cancelling and erasing the runs that Redis has."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+
+from regie.live import Live
+from regie.live.records import DecisionRecord, Milestone, Refusal, RefusedError, Run
+from regie.live.viewers import ViewerId
+from regie.runtime.batches import batched
+
+_AT_ONCE = 50
+"""Runs to cancel or erase in one script call, during which Redis serves nobody else."""
+
+
+class Once(Struct, frozen=True):
+    """An idempotency key, and a digest of the request that it came with."""
+
+    key: str
+    request: str
+
+
+class Admission(Struct, kw_only=True):
+    run: Run
+    question_json: str
+    first_event: str
+    if_busy: Literal["enqueue", "reject", "interrupt"] = "enqueue"
+    backend: bool = True
+    least_reservation: int = 0
+    after_us: int = 0
+    """When the database last saw its thread in use."""
+    viewer: ViewerId | None = None
+    once: Once | None = None
+
+
+class Ruling(Struct):
+    """The answer to one pending call, for the run's record and for its history."""
+
+    decision: DecisionRecord
+    entry_json: str
+
+
+class Confirmation(Struct, kw_only=True):
+    """`seq` and `pending_json` name the pause that the rulings were checked against."""
+
+    run: str
+    seq: int
+    pending_json: str
+    rulings: list[Ruling]
+    viewer: ViewerId | None = None
+
+
+class _Reply(Struct):
+    run: str = ""
+    refusal: Refusal | None = None
+
+
+async def admit(live: Live, admission: Admission) -> str:
+    """Admit a run. Returns its id, or that of the earlier run with the same idempotency key."""
+    return await _unless_refused(live, "admit", admission)
+
+
+async def admitted_before(live: Live, once: Once) -> str | None:
+    """The run that this very request started."""
+    run_id, _, request = (await live.command("GET", live.keys.idempotency(once.key)) or b"").decode().partition(" ")
+    return run_id if request == once.request else None
+
+
+async def confirm(live: Live, confirmation: Confirmation) -> None:
+    """Answer a pause. It is refused with `run_not_waiting` if that pause is over."""
+    await _unless_refused(live, "confirm", confirmation)
+
+
+async def get(live: Live, run_id: str) -> Run | None:
+    return await live.script("get_run", run_id, Run | None)
+
+
+async def missing(live: Live, run_ids: Sequence[str]) -> list[str]:
+    """Those of these runs that Redis does not have."""
+    found = await live.pipeline(("EXISTS", live.keys.run(run_id)) for run_id in run_ids)
+    return [run_id for run_id, exists in zip(run_ids, found, strict=True) if not exists]
+
+
+async def timeline(live: Live, run_id: str) -> list[Milestone]:
+    lines = await live.command("LRANGE", live.keys.timeline(run_id), 0, -1)
+    return [msgspec.json.decode(line, type=Milestone) for line in lines]
+
+
+async def cancel(live: Live, run_ids: Sequence[str]) -> int:
+    """Cancel runs in the order given. Returns how many of them had not ended yet."""
+    return sum([await live.script("cancel", batch, int) for batch in batched(run_ids, _AT_ONCE)])
+
+
+async def erase(live: Live, run_ids: Sequence[str]) -> None:
+    """Cancel and erase runs."""
+    for batch in batched(run_ids, _AT_ONCE):
+        await live.script("erase", {"runs": batch}, bool)
+
+
+async def erase_thread(live: Live, thread: str) -> None:
+    """Cancel and erase all that Redis has of a thread, but for the logs of its archived runs."""
+    while await live.script("erase", {"runs": (), "thread": thread}, bool):
+        pass
+
+
+async def _unless_refused(live: Live, script: str, arg: Struct) -> str:
+    reply = await live.script(script, arg, _Reply)
+    if reply.refusal:
+        raise RefusedError(reply.refusal)
+    return reply.run

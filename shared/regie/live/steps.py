@@ -1,0 +1,92 @@
+"""The steps of a worker's write. `lua/lib/steps.lua` applies them in order and together."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from regie.live.records import Tokens
+from regie.wire.reasons import Reason
+from regie.wire.states import Status
+
+
+class Step(Struct, tag_field="step", omit_defaults=True):
+    pass
+
+
+class Events(Step, tag="events"):
+    events: list[str]
+
+
+class Record(Step, tag="record"):
+    entry_json: str
+
+
+class OpenTurn(Step, tag="open_turn"):
+    """Reserves a model call's worst case. The rest lets Redis estimate the call, should it be cut short."""
+
+    number: int
+    model: str
+    reservation: int
+    prompt: Tokens
+    output_price: float
+    max_tokens: int
+
+
+class PromptCounted(Step, tag="prompt_counted"):
+    prompt: Tokens
+
+
+class FirstToken(Step, tag="first_token"):
+    pass
+
+
+class CloseTurn(Step, tag="close_turn"):
+    """Settles a model call. With neither `text` nor `reset`, the text that was sent stays, as a partial answer."""
+
+    tokens: Tokens | None = None
+    """What the call used. Without it the call was cut short, and is estimated unless it is `unbilled`."""
+    unbilled: bool = False
+    text: str | None = None
+    """The text of a whole answer."""
+    reset: Reason | None = None
+    """The reason to take the call's text back."""
+
+
+class Retry(Step, tag="retry"):
+    """Counts a failed model call. `backoff` is how many milliseconds every worker leaves the model alone."""
+
+    reason: Reason
+    model: str
+    backoff: int
+
+
+class StartedCall(Struct):
+    tool: str
+    entry_json: str
+
+
+class StartCalls(Step, tag="start_calls"):
+    calls: list[StartedCall]
+
+
+class CallEnded(Step, tag="call_ended"):
+    tool: str
+    outcome: Literal["ok", "error", "denied"]
+
+
+class Pause(Step, tag="pause"):
+    pending_json: str
+
+
+class Requeue(Step, tag="requeue"):
+    why: Literal["handover", "backoff"]
+
+
+class Finish(Step, tag="finish"):
+    """Ends the run. `detail` is added to the message of its `error`."""
+
+    status: Status
+    stop_reason: str | None = None
+    error: Reason | None = None
+    detail: str | None = None
+    output_json: str | None = None

@@ -1,0 +1,62 @@
+"""Erases threads and users, from Redis and from the database.
+
+It holds the fleet's lock meanwhile, so no archive can bring back what it has erased. Active runs are cancelled and
+billed first, and their bills stay.
+"""
+
+from collections.abc import Sequence
+
+from regie.db import Transaction, chapters, credentials, files, fleet, runs, threads, usage
+from regie.db.threads import Thread
+from regie.live import credentials as live_credentials
+from regie.live import runs as live_runs
+from regie.live.records import Owner
+from regie.runtime.batches import batched
+from regie.store import Store
+
+_RUNS, _THREADS, _FILES = 500, 20, 20
+
+
+async def erase_thread(store: Store, thread: Thread) -> None:
+    async with fleet.locked(store.db) as (transaction, _):
+        await _erase_thread(store, transaction, thread)
+
+
+async def erase_user(store: Store, owner: Owner) -> None:
+    """Erase all that a user has, a batch in each transaction. What they spent stays on the bill, under no name."""
+    async with store.db.transaction() as transaction:
+        await live_credentials.forget(store.live, await credentials.delete_tokens(transaction, owner))
+    await store.archiver.catch_up()
+    while True:
+        async with fleet.locked(store.db) as (transaction, _):
+            if found := await threads.of_owner(transaction, owner.id, _THREADS):
+                for thread in found:
+                    await _erase_thread(store, transaction, thread)
+            elif run_ids := await runs.ids_of_owner(transaction, owner.id, _RUNS):
+                await erase_runs(store, transaction, run_ids)
+            elif not await files.delete_of_owner(transaction, owner.id, _FILES):
+                await usage.forget_name(transaction, owner)
+                return
+
+
+async def erase_runs(store: Store, transaction: Transaction, run_ids: Sequence[str]) -> None:
+    for batch in batched(run_ids, _RUNS):
+        await live_runs.erase(store.live, batch)
+        await runs.delete_by_id(transaction, batch)
+        await chapters.delete_of_runs(transaction, batch)
+        await files.delete_of_runs(transaction, batch)
+
+
+async def erase_archived(store: Store, transaction: Transaction, thread: Thread) -> None:
+    """Erase a thread as far as the database knows it."""
+    await erase_runs(
+        store, transaction, await runs.ids_of_thread(transaction, thread.tenant, thread.owner, thread.thread_id)
+    )
+    await chapters.delete_of_thread(transaction, thread.thread)
+    await files.delete_of_thread(transaction, thread.thread)
+    await threads.delete_one(transaction, thread.thread)
+
+
+async def _erase_thread(store: Store, transaction: Transaction, thread: Thread) -> None:
+    await live_runs.erase_thread(store.live, thread.thread)
+    await erase_archived(store, transaction, thread)

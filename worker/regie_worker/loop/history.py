@@ -1,0 +1,59 @@
+"""The history that a run works on: whole in memory for the model, and by reference in what it records."""
+
+from dataclasses import dataclass
+from typing import Self
+
+from regie.live import threads as live_threads
+from regie.live.leases import Claimed
+from regie.runtime.retry import persist
+from regie.store import Store, content, files, threads
+from regie.store.content import NewFiles
+from regie.wire.history import Chapter, Entry, Returned, decode_entry
+from regie_worker.queue.journal import Journal
+
+
+@dataclass
+class RunHistory:
+    store: Store
+    journal: Journal
+    entries: list[Entry]
+    """Those of its thread's earlier runs, and then its own."""
+    deleted_files: list[str]
+
+    @classmethod
+    async def load(cls, store: Store, claimed: Claimed, journal: Journal) -> Self:
+        """Read all of the history. It raises while Redis or the database is away, so no run starts on a part."""
+        run, own = claimed.run, [decode_entry(claimed.only_entry_json)] if claimed.only_entry_json else None
+        if run.thread:
+            unarchived = [Chapter(run.id, run.created_us, run.rewind_us, own)] if own else None
+            entries = await threads.history(store, run.thread, unarchived)
+        else:
+            entries = own or (await live_threads.entries(store.live, [run.id]))[0]
+        whole = await content.expand(store.db, run.owner, entries)
+        return cls(store, journal, *await content.inline(store.db, run.owner, whole))
+
+    @property
+    def own_entries(self) -> list[Entry]:
+        start = len(self.entries)
+        while start and self.entries[start - 1].run == self.journal.run.id:
+            start -= 1
+        return self.entries[start:]
+
+    def record(self, entry: Entry) -> None:
+        self.entries.append(entry)
+        self.journal.record(entry)
+
+    async def record_result(self, result: Returned) -> Returned:
+        """Record a call's result, once its files are stored. Returns it as callers see it, with references to them.
+
+        It waits for the database only if there are files.
+        """
+        run, gathered = self.journal.run, NewFiles(self.journal.run)
+        shown = gathered.refer(result)
+        recorded = gathered.shrink(shown)
+        await persist(lambda: files.add_results(self.store, run.id, gathered.files))
+        whole, deleted = await persist(lambda: content.inline(self.store.db, run.owner, [result]))
+        self.entries += whole
+        self.deleted_files += deleted
+        self.journal.record(recorded)
+        return shown
