@@ -277,3 +277,17 @@ def test_a_run_outlives_a_restart_and_a_death_of_its_gateway(fleet, api, model, 
             gateway.stop()
             fleet.gateways.remove(gateway)
     assert (run.text, run.done.status, len(model.requests)) == ("One two three.", "completed", 1)
+
+
+async def test_files_and_pages_of_a_thread(api, tag):
+    async with Client(api.url, api.key, user="ana") as client, Client(api.url, api.key) as backend:
+        file = await client.upload_file("note.txt", b"Door code 4471")
+        document = {"type": "document", "source": {"type": "file", "file_id": file.id}}
+        await (await client.start([document], thread_id=tag)).finish()
+        newest = await client.get_thread(tag, limit=1)
+        (question,) = (await client.get_thread(tag, limit=1, cursor=newest.next_cursor)).messages
+        assert (question.content, newest.messages[0].text) == ([document], "OK.")
+        assert [thread.user for thread in (await backend.list_threads(all_users=True)).data] == ["ana"]
+        assert await client.read_file(file.id) == b"Door code 4471"
+        await client.delete_file(file.id)
+        assert api.get(f"/v1/files/{file.id}").status_code == 404

@@ -3,8 +3,8 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
-
 from regie.local_redis import LocalRedis
+
 from tests.store.driver import Driver
 
 

@@ -14,14 +14,14 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from redis import Redis
-
 from regie.history import Question
 from regie.reasons import Reason
-from regie.settings import Settings
 from regie.states import Status
-from regie.store import Store, fleet, leases, operations, runs, tenants, threads, viewers
 from regie.store.keys import Scope
 from regie.store.records import NANO, Owner, Process, RefusedError, Tokens
+
+from regie.settings import Settings
+from regie.store import Store, fleet, leases, operations, runs, tenants, threads, viewers
 
 _HOUR = 3600
 _LONG_AGO = 1

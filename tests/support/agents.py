@@ -1,12 +1,14 @@
 """The agents that the test fleet serves. Tools note each execution in a file, which `Fleet.executions` reads."""
 
 import asyncio
+import base64
 import json
 import os
 import time
 from pathlib import Path
 
 from pydantic import BaseModel, Field
+from samples import png
 
 from regie import Agent, Context, ToolError, tool
 
@@ -42,6 +44,19 @@ async def mark(label: str) -> str:
 async def echo(text: str, times: int = 1) -> str:
     """Repeat a text."""
     return text * times
+
+
+@tool(show_result=True)
+async def draw(seed: int) -> list:
+    """Return an image."""
+    data = base64.b64encode(png(seed)).decode()
+    return [{"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": data}}]
+
+
+@tool
+async def draw_unseen(seed: int) -> list:
+    """Return an image that the caller may not see."""
+    return await draw(seed)
 
 
 @tool
@@ -131,7 +146,9 @@ class Invoice(BaseModel):
 
 TOOLS = [mark, echo, hold, hold_idempotent, hold_in_thread, too_slow, explode, block_loop, kill_worker, whoami]
 
-plain = Agent("plain", system=SYSTEM, tools=[*TOOLS, gated, refund, locate], lifespan=pool, max_turns=4)
+plain = Agent(
+    "plain", system=SYSTEM, tools=[*TOOLS, gated, refund, locate, draw, draw_unseen], lifespan=pool, max_turns=4
+)
 thinker = Agent("thinker", tools=[echo], show_thinking=True, effort="high", allow_system=True)
 extractor = Agent("extractor", tools=[echo], output=Invoice)
 cached = Agent(

@@ -24,7 +24,7 @@ from regie.wire.events import (
     Usage,
 )
 from regie.wire.states import Status
-from regie.wire.views import MessageView, Page, RunView, ThreadSummary, ThreadView
+from regie.wire.views import FileView, MessageView, Page, RunView, ThreadSummary, ThreadView
 
 __all__ = [
     "Citation",
@@ -35,6 +35,7 @@ __all__ = [
     "Done",
     "Error",
     "Event",
+    "FileView",
     "Input",
     "MessageView",
     "Page",

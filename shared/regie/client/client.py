@@ -8,8 +8,8 @@ import httpx2
 
 from regie.client.decisions import Decision
 from regie.client.run import Run
-from regie.client.transport import Transport, header, run_path, thread_path, view
-from regie.wire.views import Page, RunView, ThreadSummary, ThreadView
+from regie.client.transport import Transport, file_path, header, run_path, thread_path, view, with_query
+from regie.wire.views import FileView, Page, RunView, ThreadSummary, ThreadView
 
 Input = str | Sequence[Mapping[str, Any]]
 
@@ -22,6 +22,7 @@ class RunOptions(TypedDict, total=False):
     disconnect_grace: float | None
     system: str | None
     metadata: Mapping[str, Any] | None
+    store: bool
     idempotency_key: str | None
 
 
@@ -78,15 +79,28 @@ class Client:
     async def get_run(self, run_id: str) -> RunView:
         return view(await self._transport.send("GET", run_path(run_id)), RunView)
 
-    async def get_thread(self, thread_id: str) -> ThreadView:
-        return view(await self._transport.send("GET", thread_path(thread_id)), ThreadView)
+    async def get_thread(self, thread_id: str, *, limit: int | None = None, cursor: str | None = None) -> ThreadView:
+        """A thread with all its messages or, given a `limit`, the newest ones."""
+        path = with_query(thread_path(thread_id), limit=limit, cursor=cursor)
+        return view(await self._transport.send("GET", path), ThreadView)
 
-    async def list_threads(self, *, limit: int = 20, cursor: str | None = None) -> Page[ThreadSummary]:
-        query = httpx2.QueryParams({"limit": limit, **({"cursor": cursor} if cursor else {})})
-        return view(await self._transport.send("GET", f"/v1/threads?{query}"), Page[ThreadSummary])
+    async def list_threads(
+        self, *, limit: int = 20, cursor: str | None = None, all_users: bool = False
+    ) -> Page[ThreadSummary]:
+        path = with_query("/v1/threads", limit=limit, cursor=cursor, all_users=all_users)
+        return view(await self._transport.send("GET", path), Page[ThreadSummary])
 
     async def delete_thread(self, thread_id: str) -> None:
         await self._transport.send("DELETE", thread_path(thread_id))
+
+    async def upload_file(self, name: str, content: bytes) -> FileView:
+        return view(await self._transport.send("POST", "/v1/files", file=(name, content)), FileView)
+
+    async def read_file(self, file_id: str) -> bytes:
+        return (await self._transport.send("GET", f"{file_path(file_id)}/content")).content
+
+    async def delete_file(self, file_id: str) -> None:
+        await self._transport.send("DELETE", file_path(file_id))
 
     async def create_token(
         self,

@@ -49,16 +49,19 @@ class Transport:
         body: object = None,
         headers: Mapping[bytes, bytes] | None = None,
         *,
+        file: tuple[str, bytes] | None = None,
         stream: bool = False,
         resuming: "Outage | None" = None,
     ) -> httpx2.Response:
-        """Every request of this client is safe to repeat. Only an event stream is left open and unread."""
+        """Send a request until it is answered. Only an event stream is left open and unread."""
         content = None if body is None else msgspec.json.encode(body)
         headers = {**(headers or {}), **({b"content-type": b"application/json"} if content else {})}
         outage = resuming or Outage(self)
         while True:
             try:
-                request = self._http.build_request(method, path, content=content, headers=headers)
+                request = self._http.build_request(
+                    method, path, content=content, files=file and {"file": file}, headers=headers
+                )
                 response = await self._http.send(request, stream=True)
                 if stream and response.headers.get("content-type", "").startswith("text/event-stream"):
                     return response
@@ -112,6 +115,16 @@ def header(name: str, value: str) -> bytes:
 
 def run_path(run_id: str) -> str:
     return f"/v1/runs/{_segment(run_id)}"
+
+
+def file_path(file_id: str) -> str:
+    return f"/v1/files/{_segment(file_id)}"
+
+
+def with_query(path: str, **parameters: str | int | None) -> str:
+    return f"{path}?{httpx2.QueryParams({name: value for name, value in parameters.items() if value})}".removesuffix(
+        "?"
+    )
 
 
 def thread_path(thread_id: str) -> str:

@@ -28,8 +28,11 @@ export function recordDepths(queues) {
 }
 
 /** Always one line, on the deepest queue in trouble, so that the buttons below it stay where they are. */
-export function verdict({ queues, workers }) {
+export function verdict({ queues, workers, database_reachable, outbox }) {
   const say = (tone, headline, rest) => h("p.verdict", { class: tone }, h("span", h("strong", headline), " ", rest));
+  if (!database_reachable) {
+    return say("bad", "The database is unreachable.", `Streams go on; ${plural(outbox.depth, "change")} to archive.`);
+  }
   const [worst, ...others] = queues
     .filter((queue) => queue.depth && STATES[queue.state].meaning)
     .sort((a, b) => b.depth - a.depth);
