@@ -1,40 +1,16 @@
 """`Agent`: a model, a prompt and tools, as their author declares them."""
 
 import inspect
-from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal, get_args
 
 from pydantic import BaseModel
 
+from regie.mcp_server import McpServer
 from regie.tools import NAME, Context, Tool
 
 Effort = Literal["low", "medium", "high", "xhigh", "max"]
-
-
-@dataclass(frozen=True, kw_only=True)
-class McpServer:
-    """An MCP server whose tools an agent may call: a `command` to start, or a streamable HTTP `url`.
-
-    Each call asks for confirmation, unless the tool is listed in `safe`.
-    """
-
-    command: Sequence[str] = ()
-    url: str | None = None
-    env: Mapping[str, str] = field(default_factory=dict, repr=False)
-    headers: Mapping[str, str] = field(default_factory=dict, repr=False)
-    safe: Collection[str] = ()
-    prefix: str = ""
-    """Put before each tool's name, to tell apart servers whose tools share names."""
-    approver: Literal["user", "backend"] = "user"
-    timeout: float = 60
-    show_result: bool = False
-
-    def __post_init__(self) -> None:
-        if bool(self.command) == bool(self.url):
-            raise ValueError("An McpServer takes either a command or a url.")
-        if isinstance(self.command, str) or isinstance(self.safe, str):
-            raise ValueError("An McpServer's command and safe are lists of strings.")
 
 
 @dataclass(frozen=True, eq=False)

@@ -18,13 +18,13 @@ from regie.store import Store
 from regie.store.upkeep import Upkeep
 from regie_worker.loop.runner import Runner
 from regie_worker.loop.turns import Turns
-from regie_worker.model.definition import prepare
 from regie_worker.model.prices import Prices
 from regie_worker.model.provider import Provider
 from regie_worker.queue.arq_worker import ArqWorker
 from regie_worker.queue.flusher import Flusher
 from regie_worker.queue.journal import Journal, LeaseLostError
 from regie_worker.queue.renewal import Renewal
+from regie_worker.startup import prepare
 from regie_worker.watchdog import watch_loop
 
 log = structlog.get_logger()

@@ -1,16 +1,13 @@
 """An agent made ready to serve: its tools gathered, its definition checked, its requests built."""
 
-import inspect
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager
 from itertools import pairwise
 from typing import Any, NamedTuple
 
 import msgspec
 
 from regie import Agent, Tool
-from regie.errors import SetupError
 from regie.live.fleet import AgentInfo
 from regie.wire.digests import digest
 from regie.wire.history import Answer, Block, Entry
@@ -34,7 +31,14 @@ class Request(NamedTuple):
 
 
 class Definition:
-    def __init__(self, agent: Agent, model: str, tools: Sequence[Tool[..., Any]], state: Any = None) -> None:
+    def __init__(
+        self,
+        agent: Agent,
+        model: str,
+        tools: Sequence[Tool[..., Any]],
+        state: Any = None,
+        instructions: Sequence[str] = (),
+    ) -> None:
         self.agent, self.model, self.state = agent, model, state
         self.tools = {tool.name: tool for tool in tools}
         self.features = digest(sorted(one["type"] for one in agent.server_tools), sorted(agent.betas))
@@ -46,7 +50,9 @@ class Definition:
         declared.sort(key=_name)
         if twice := [a for a, b in pairwise(declared) if _name(a) == _name(b)]:
             raise ValueError(f"it has two tools named {_name(twice[0])!r}")
-        self._system: list[Block] = [{"type": "text", "text": agent.system}] if agent.system.strip() else []
+        self._system: list[Block] = [
+            {"type": "text", "text": text} for text in (agent.system, *instructions) if text.strip()
+        ]
         if fixed := self._system or [one for one in declared if not one.get("defer_loading")]:
             fixed[-1] |= _BREAKPOINT
         self._digest = digest(model, declared, self._system, self.features)
@@ -90,27 +96,6 @@ class Definition:
             least_reservation=prices.worst_case(self.model, 0, agent.max_tokens),
             scripted=scripted,
         )
-
-
-async def prepare(agent: Agent, default_model: str, prices: Prices, stack: AsyncExitStack) -> Definition:
-    """Enter the agent's lifespan and connect to its MCP servers, for as long as `stack` lasts."""
-    model = agent.model or default_model
-    if not prices.knows(model):
-        raise SetupError(f"Agent {agent.name!r}: no price is known for model {model!r}. Set one in REGIE_PRICES.")
-    if agent.max_tokens >= prices.context_window(model):
-        raise SetupError(f"Agent {agent.name!r}: max_tokens leaves no room in the context window of {model}.")
-    tools, state = list(agent.tools), None
-    try:
-        for server in agent.mcp_servers:
-            from regie_worker.tools.mcp import McpConnection
-
-            tools += await (await stack.enter_async_context(McpConnection(server))).tools()
-        if lifespan := agent.lifespan:
-            manager = asynccontextmanager(lifespan) if inspect.isasyncgenfunction(lifespan) else lifespan
-            state = await stack.enter_async_context(manager())
-        return Definition(agent, model, tools, state)
-    except Exception as error:
-        raise SetupError(f"Agent {agent.name!r} cannot start: {type(error).__name__}: {error}") from None
 
 
 def _name(declared: Block) -> str:
