@@ -18,13 +18,14 @@ from regie.store import Store
 from regie.store.upkeep import Upkeep
 from regie_worker.loop.runner import Runner
 from regie_worker.loop.turns import Turns
+from regie_worker.model.definition import Definition
 from regie_worker.model.prices import Prices
 from regie_worker.model.provider import Provider
 from regie_worker.queue.arq_worker import ArqWorker
 from regie_worker.queue.flusher import Flusher
 from regie_worker.queue.journal import Journal, LeaseLostError
 from regie_worker.queue.renewal import Renewal
-from regie_worker.startup import prepare
+from regie_worker.startup import Prepared, prepare
 from regie_worker.watchdog import watch_loop
 
 log = structlog.get_logger()
@@ -47,32 +48,40 @@ async def serve(
         provider = Provider(slots=max_runs, stall_timeout=settings.stall_timeout, scripted_model_url=scripted_model_url)
         await stack.enter_async_context(aclosing(provider))
         prices = Prices(settings.prices)
-        definitions = {agent.name: await prepare(agent, settings.model, prices, stack) for agent in agents}
+        prepared = await prepare(agents, settings.model, prices, stack)
 
         # Writes and leases have connections of their own, so that they never wait behind a large history.
         writing, leasing = [await stack.enter_async_context(Live(settings, 1)) for _ in range(2)]
         store = await stack.enter_async_context(Store(settings))
         upkeep = Upkeep(store, is_gateway=False)
         await upkeep.join()
-        catalogue = [one.info(prices, scripted=bool(scripted_model_url)) for one in definitions.values()]
-        presence, flusher = Presence(leasing, "worker", catalogue, max_runs), Flusher(writing)
+        definitions: dict[str, Definition] = {}
+        models: dict[str, str] = {}
+        presence, flusher = Presence(leasing, "worker", max_runs), Flusher(writing)
         runner = Runner(store, definitions, Turns(provider, prices, settings), stop)
-        models = {name: definition.model for name, definition in definitions.items()}
         arq = ArqWorker(store.live, presence.id, flusher, runner, models=models, slots=max_runs)
         renewal = Renewal(leasing, arq.held)
         if probe:
             await _answer_probes(probe, stack)
 
+        async def take_on(agent: Prepared) -> None:
+            """List an agent at once, so that its runs are queued, and claim them once it has all its tools."""
+            presence.publish(agent.own.info(prices, scripted=bool(scripted_model_url)), served=False)
+            whole = await agent.whole
+            definitions[whole.agent.name], models[whole.agent.name] = whole, whole.model
+            presence.publish(whole.info(prices, scripted=bool(scripted_model_url)), served=True)
+
         async with background_tasks(
+            *map(take_on, prepared),
             flusher.flush_forever(),
             renewal.renew_forever(),
             presence.listen(renewal.on_revoked, renewal.check_now),
             presence.keep(lambda: len(arq.held)),
-            watch_loop(tool for definition in definitions.values() for tool in definition.tools.values()),
+            watch_loop(tool for agent in prepared for tool in agent.own.tools.values()),
             *upkeep.tasks(),
             arq.async_run(),
         ):
-            log.info("worker ready", worker=presence.id, agents=list(definitions), slots=max_runs)
+            log.info("worker ready", worker=presence.id, agents=[agent.name for agent in agents], slots=max_runs)
             await stop.wait()
             presence.draining = True
             await _drain(arq, drain_seconds)

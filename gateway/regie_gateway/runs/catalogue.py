@@ -17,6 +17,8 @@ class Catalogue:
         self._store = store
         self._agents: dict[str, AgentInfo] = {}
         self._served: set[str] = set()
+        self._deployed: set[str] = set()
+        """Those that are served, and those that wait for an MCP server."""
         self._until = 0.0
 
     async def listing(self, caller: Caller) -> list[AgentView]:
@@ -40,7 +42,7 @@ class Catalogue:
         if not self._agents:
             raise Problem("no_agents")
         allowed = self._allowed(caller)
-        candidates = [agent for agent in allowed if agent.name in self._served] or allowed
+        candidates = [agent for agent in allowed if agent.name in self._deployed] or allowed
         if len(candidates) != 1:
             names = ", ".join(agent.name for agent in candidates) or "none"
             raise Problem("invalid_request", f"Name an agent, or set REGIE_DEFAULT_AGENT. Available: {names}.")
@@ -55,3 +57,4 @@ class Catalogue:
         agents, processes = await fleet.agents(self._store.live), await fleet.processes(self._store.live)
         self._agents = agents
         self._served = {name for process in processes for name in process.agents}
+        self._deployed = self._served.union(*(process.waiting_agents for process in processes))

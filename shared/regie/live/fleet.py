@@ -44,6 +44,8 @@ class Process(Struct, frozen=True):
     draining: bool = False
     loop_lag: float = 0
     """The longest delay of its event loop in the last few seconds, in seconds."""
+    waiting_agents: list[str] = []
+    """Those that a worker has, and serves once their MCP servers answer."""
 
 
 async def heartbeat(live: Live, process: Process, agents: Sequence[AgentInfo]) -> bool:

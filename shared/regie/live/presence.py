@@ -6,7 +6,7 @@ import secrets
 import socket
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Literal, NoReturn
 
@@ -23,9 +23,7 @@ log = structlog.get_logger()
 
 
 class Presence:
-    def __init__(
-        self, live: Live, role: Literal["gateway", "worker"], agents: Sequence[AgentInfo] = (), slots: int = 0
-    ) -> None:
+    def __init__(self, live: Live, role: Literal["gateway", "worker"], slots: int = 0) -> None:
         """`live` should have connections of its own, so that no load on the process delays its lease."""
         self.id = f"{role}-{secrets.token_hex(4)}"
         self._live = live
@@ -33,16 +31,26 @@ class Presence:
         self.reachable = False
         """Whether the last word with Redis went through."""
         self.listening = asyncio.Event()
-        self._role, self._agents, self._slots = role, agents, slots
+        self._role, self._slots = role, slots
+        self._agents: dict[str, AgentInfo] = {}
+        self._served: list[str] = []
         self._heartbeat_every = min(live.settings.lease_seconds / 4, 1)
         self._lags: deque[float] = deque([0], maxlen=40)
 
+    def publish(self, agent: AgentInfo, *, served: bool) -> None:
+        """Put an agent in the catalogue, from the next heartbeat on."""
+        self._agents[agent.name] = agent
+        if served:
+            self._served.append(agent.name)
+
     async def heartbeat(self, used: int) -> bool:
         """Say that this process is alive. Returns whether Redis had forgotten it."""
-        names = [agent.name for agent in self._agents]
+        served, waiting = list(self._served), [name for name in self._agents if name not in self._served]
         host, lag = socket.gethostname(), round(max(self._lags), 4)
-        process = Process(self.id, self._role, host, os.getpid(), names, self._slots, used, self.draining, lag)
-        return await fleet.heartbeat(self._live, process, self._agents)
+        process = Process(
+            self.id, self._role, host, os.getpid(), served, self._slots, used, self.draining, lag, waiting
+        )
+        return await fleet.heartbeat(self._live, process, list(self._agents.values()))
 
     async def keep(self, used: Callable[[], int], on_forgotten: Callable[[], None] = lambda: None) -> NoReturn:
         next_heartbeat = 0.0

@@ -36,6 +36,8 @@ class ArqWorker(arq.worker.Worker):
         models: Mapping[str, str],
         slots: int,
     ) -> None:
+        """`models` has the agents whose runs to claim. It may gain more at any time."""
+
         async def run(ctx: dict[str, Any], *_: Any, **__: Any) -> None:
             await execute(self._claimed[ctx["job_id"]], self.held[ctx["job_id"]])
 

@@ -150,7 +150,8 @@ async def _await_ready(
         while not stop.is_set():
             if worker.poll() is not None or gateway.poll() is not None:
                 sys.exit(1)  # The process that failed has said why.
-            if served := [one.agents for one in await fleet.processes(store.live) if one.pid == worker.pid]:
+            processes = await fleet.processes(store.live)
+            if served := [one.agents + one.waiting_agents for one in processes if one.pid == worker.pid]:
                 with suppress(OSError), direct.open(f"{url}/readyz", timeout=5):
                     await fleet.retire_all_but(store.live, served[0])
                     return await credentials.create_key(store, "dev", "admin"), served[0]

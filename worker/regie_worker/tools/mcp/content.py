@@ -1,0 +1,68 @@
+"""From the result of an MCP call to content blocks."""
+
+import base64
+from contextlib import suppress
+from typing import Any
+
+from regie import ToolError
+from regie.wire import jsontext
+from regie.wire.history import Block
+
+
+def to_blocks(result: dict[str, Any]) -> list[Block]:
+    """Raises ToolError for a result that is an error, which the API takes only as text."""
+    content = result.get("content") or []
+    blocks = [block for item in (content if isinstance(content, list) else [content]) for block in _blocks(item)]
+    if (data := result.get("structuredContent")) is not None and not _repeats(data, blocks):
+        blocks.append(_text(jsontext.dumps(data)))
+    if result.get("isError"):
+        raise ToolError("\n".join(block.get("text", f"[Left out: one {block['type']}.]") for block in blocks))
+    return blocks
+
+
+def _blocks(item: Any) -> list[Block]:
+    match item:
+        case {"type": "text", "text": str(text)}:
+            return [_text(text)]
+        case {"type": "image" | "audio", "data": str(data)}:
+            return [_file(data, item.get("mimeType"))]
+        case {"type": "resource", "resource": {"text": str(text)} as resource}:
+            return [_heading(resource), _text(text)]
+        case {"type": "resource", "resource": {"blob": str(data)} as resource}:
+            return [_heading(resource), _file(data, resource.get("mimeType"))]
+    return [_text(jsontext.dumps(item))]  # A link, or a type that is newer than this code.
+
+
+def _heading(resource: dict[str, Any]) -> Block:
+    return _text(f"Resource {resource.get('uri')} ({resource.get('mimeType') or 'of no stated type'}):")
+
+
+def _file(data: str, declared: object) -> Block:
+    media_type = str(declared or "application/octet-stream").partition(";")[0].strip().lower()
+    source = {"type": "base64", "media_type": media_type, "data": data}
+    if media_type == "application/pdf":
+        return {"type": "document", "source": source}
+    if media_type.startswith("image/") and media_type != "image/svg+xml":
+        return {"type": "image", "source": source}
+    with suppress(ValueError):
+        if not media_type.startswith("audio/") and "\0" not in (text := base64.b64decode(data).decode()):
+            return _text(text)
+    return _text(f"[Left out: {len(data) * 3 // 4} bytes of {media_type}, which the model cannot read.]")
+
+
+def _repeats(data: Any, blocks: list[Block]) -> bool:
+    """Whether the text has the data already. The Python SDK wraps what is no object, and sends a list item by item."""
+    texts = [block["text"] for block in blocks if block["type"] == "text"]
+    values = list(map(_parsed, texts))
+    forms = [data, data["result"]] if isinstance(data, dict) and data.keys() == {"result"} else [data]
+    return bool(texts) and any(form in (*texts, *values, texts, values) for form in forms)
+
+
+def _parsed(text: str) -> Any:
+    with suppress(ValueError, RecursionError):
+        return jsontext.loads(text)
+    return text
+
+
+def _text(text: str) -> Block:
+    return {"type": "text", "text": text}
