@@ -10,6 +10,7 @@ from pydantic import TypeAdapter
 from regie.testing import Call, Fail, Gate, Say, Think
 from tests.support.api import problem
 from tests.support.chunks import Chunks
+from tests.support.samples import b64, png
 
 
 def user(content, id="u1"):
@@ -120,7 +121,7 @@ def test_a_retry_after_text_is_an_error(thread, model, tag):
 def test_files_options_and_structured_output(api, model, tag):
     model.on(tag, '{"vendor": "V", "total": 2}')
     thread = Thread(api, tag, "extractor")
-    image = {"type": "image", "source": {"type": "data", "value": "UE5H", "mimeType": "image/PNG"}}
+    image = {"type": "image", "source": {"type": "data", "value": b64(png()), "mimeType": "image/PNG"}}
     stream = thread.run(user([{"type": "text", "text": tag}, image]), forwardedProps={"regie": {"metadata": {"a": 1}}})
     assert stream.one("RUN_FINISHED")["result"] == {"vendor": "V", "total": 2}
     assert model.requests[0].messages[0]["content"][1]["source"]["media_type"] == "image/png"

@@ -1,6 +1,5 @@
 """The AI SDK's routes over plain HTTP. The browser suite drives them with the real packages."""
 
-import base64
 import json
 from concurrent.futures import ThreadPoolExecutor
 
@@ -9,6 +8,7 @@ import pytest
 from regie.testing import Call, Fail, Gate, Refuse, Say, Stop, Think
 from tests.support.api import problem
 from tests.support.chunks import Chunks
+from tests.support.samples import b64, pdf, png
 
 
 def user(text, id="u1", *more):
@@ -96,22 +96,27 @@ def test_an_edit_drops_the_message_and_all_after_it(api, chat, tag):
 
 def test_files_reach_the_model_and_come_back_in_the_history(chat, model, tag):
     def file(media_type, data, **more):
-        url = f"data:{media_type};base64,{base64.b64encode(data).decode()}"
+        url = f"data:{media_type};base64,{b64(data)}"
         return {"type": "file", "mediaType": media_type, "url": url, **more}
 
     files = [
-        file("image/png", b"PNG"),
-        file("application/pdf", b"%PDF", filename="a.pdf"),
+        file("image/png", png()),
+        file("application/pdf", pdf(), filename="a.pdf"),
         file("text/plain", "é".encode(), filename="a.txt"),
     ]
     assert chat.send(user(tag, "u1", *files)).text == "OK."
     assert [(block["type"], block["source"]["data"]) for block in model.requests[0].messages[0]["content"][1:]] == [
-        ("image", "UE5H"),
-        ("document", "JVBERg=="),
+        ("image", b64(png())),
+        ("document", b64(pdf())),
         ("document", "é"),
     ]
     assert chat.history()[0]["parts"][1:] == files
-    for bad in (file("audio/wav", b"x"), file("image/tiff", b"x"), file("text/csv", b"\xff"), {"type": "file"}):
+    for bad in (
+        file("audio/wav", b"RIFF\4\0\0\0WAVE"),
+        file("image/tiff", b"x"),
+        file("text/csv", b" "),
+        {"type": "file"},
+    ):
         assert chat.refusal(user(tag, "u2", bad)) == (422, "invalid_request")
 
 

@@ -60,7 +60,7 @@ def results_of(api, fleet, agent, *calls):
 def test_safe_tools_run_and_the_rest_ask_first(api, fleet, agent):
     total, picture, invalid = results_of(api, fleet, agent, Call("add", a=2, b=3), Call("picture"), Call("add", a="x"))
     assert total["content"] == [{"type": "text", "text": "5"}]
-    assert picture["content"][0]["source"]["media_type"] == "image/png" and invalid["is_error"]
+    assert picture["content"][0]["source"]["media_type"] == "image/gif" and invalid["is_error"]
 
     fleet.model.script(Call("files_remove", path="notes"))
     paused = api.ask("go", agent=agent)

@@ -1,6 +1,5 @@
 """Threads go on, whatever interrupted them. The scripted model refuses any history that the API would."""
 
-import base64
 import json
 
 import pytest
@@ -8,6 +7,7 @@ import pytest
 from regie.testing import Call, Gate, RawBlock, Refuse, Say, Stall, Stop, Think
 from tests.support.api import problem
 from tests.support.fleet import redis_key
+from tests.support.samples import b64, pdf, png
 from tests.support.waiting import eventually
 
 SEARCH = {"type": "server_tool_use", "id": "srvtoolu_1", "name": "web_search", "input": {}}
@@ -215,10 +215,9 @@ def test_deleting_a_thread_cancels_and_erases_its_runs(api, fleet, model, tag):
 
 
 def test_images_and_documents_reach_the_model_as_sent(api, model, tag):
-    data = base64.b64encode(b"not really a picture").decode()
     blocks = [
-        {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": data}},
-        {"type": "document", "source": {"type": "base64", "media_type": "application/pdf", "data": data}},
+        {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": b64(png())}},
+        {"type": "document", "source": {"type": "base64", "media_type": "application/pdf", "data": b64(pdf())}},
         {"type": "text", "text": tag},
     ]
     api.ask(blocks, thread_id=tag)

@@ -1,11 +1,11 @@
 import base64
-import random
 
 from regie.testing import Gate, Say
+from tests.support.samples import pdf
 
 
 def test_a_20_mb_pdf_reaches_the_model_whole_while_another_stream_goes_on(api, model, tag):
-    data = base64.b64encode(b"%PDF-1.7\n" + random.Random(1).randbytes(20 * 2**20)).decode()
+    data = base64.b64encode(pdf(padding=20 * 2**20)).decode()
     document = {"type": "document", "source": {"type": "base64", "media_type": "application/pdf", "data": data}}
     uploaded, answering = Gate(), Gate()
     model.on("neighbour", Say(["before ", uploaded, "after"]))

@@ -47,9 +47,9 @@ async def echo(text: str, times: int = 1) -> str:
 
 
 @tool(show_result=True)
-async def draw(seed: int) -> list:
+async def draw(seed: int, width: int = 40, height: int = 40) -> list:
     """Return an image."""
-    data = base64.b64encode(png(seed)).decode()
+    data = base64.b64encode(png(seed, width, height)).decode()
     return [{"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": data}}]
 
 

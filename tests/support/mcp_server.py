@@ -6,6 +6,8 @@ import sys
 from mcp.server.mcpserver import Image, MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
 
+PIXEL = bytes.fromhex("47494638396101000100800000000000ffffff2c00000000010001000002024401003b")
+
 server = MCPServer("tests", log_level="ERROR")
 
 
@@ -24,7 +26,7 @@ def remove(path: str) -> str:
 @server.tool()
 def picture() -> Image:
     """A picture."""
-    return Image(data=b"pixels", format="png")
+    return Image(data=PIXEL, format="gif")
 
 
 @server.tool()

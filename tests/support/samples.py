@@ -1,8 +1,13 @@
 """Small files that are what they say."""
 
+import base64
 import random
 import struct
 import zlib
+
+
+def b64(content):
+    return base64.b64encode(content).decode()
 
 
 def png(seed=0, width=40, height=40):

@@ -11,6 +11,7 @@ import structlog
 from fastapi import APIRouter, Request, Response
 from fastapi.routing import APIRoute
 from opentelemetry.trace import SpanKind
+from starlette.convertors import PathConvertor, register_url_convertor
 from starlette.requests import ClientDisconnect
 
 from regie.runtime import tracing
@@ -23,6 +24,15 @@ log = structlog.get_logger()
 
 Handler = Callable[[Request], Coroutine[Any, Any, Response]]
 _REQUEST_ID = re.compile(r"[\w.:-]{1,64}", re.ASCII)
+
+
+class _AnyName(PathConvertor):
+    """`{id:name}` in a route: a name that a caller chose, which may hold slashes and line breaks."""
+
+    regex = "(?s:.*)"
+
+
+register_url_convertor("name", _AnyName())
 
 
 class Access(Enum):

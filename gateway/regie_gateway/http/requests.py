@@ -32,6 +32,12 @@ def _not_blank(text: str) -> str:
     return text
 
 
+def _fits_a_path(name: str) -> str:
+    if name in (".", ".."):
+        raise ValueError("cannot be . or .., which clients take out of a URL")
+    return name
+
+
 def _small(attributes: dict[str, Any]) -> dict[str, Any]:
     if len(msgspec.json.encode(attributes)) > MAX_ATTRIBUTES_BYTES:
         raise ValueError(f"may be {MAX_ATTRIBUTES_BYTES} bytes of JSON at most")
@@ -40,6 +46,8 @@ def _small(attributes: dict[str, Any]) -> dict[str, Any]:
 
 Name = Annotated[str, StringConstraints(min_length=1, max_length=MAX_NAME)]
 TrimmedName = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=MAX_NAME)]
+ThreadId = Annotated[Name, AfterValidator(_fits_a_path)]
+MediaType = Annotated[str, StringConstraints(max_length=MAX_NAME), AnyCase]
 Prose = Annotated[str, AfterValidator(_not_blank)]
 Prompt = Annotated[str, StringConstraints(min_length=1, max_length=8000), AfterValidator(_not_blank)]
 System = Annotated[str, StringConstraints(max_length=MAX_SYSTEM), AfterValidator(_not_blank)]
@@ -71,21 +79,17 @@ class UrlSource(Body):
     url: str = Field(pattern=r"^https?://", max_length=8000)
 
 
-class ImageData(Body):
+class Base64Source(Body):
+    """An image, a PDF or text, in base64 or as a `data:` URL. Its bytes say which."""
+
     type: Literal["base64"]
-    media_type: Annotated[Literal["image/jpeg", "image/png", "image/gif", "image/webp"], AnyCase]
+    media_type: MediaType = ""
     data: Prose
 
 
-class PdfData(Body):
-    type: Literal["base64"]
-    media_type: Annotated[Literal["application/pdf"], AnyCase]
-    data: Prose
-
-
-class TextData(Body):
+class TextSource(Body):
     type: Literal["text"]
-    media_type: Annotated[Literal["text/plain"], AnyCase] = "text/plain"
+    media_type: MediaType = "text/plain"
     data: Prose
 
 
@@ -98,7 +102,7 @@ class FileSource(Body):
 
 class ImageBlock(Body):
     type: Literal["image"]
-    source: ImageData | UrlSource | FileSource = Field(discriminator="type")
+    source: Base64Source | UrlSource | FileSource = Field(discriminator="type")
 
 
 class Citations(Body):
@@ -107,7 +111,7 @@ class Citations(Body):
 
 class DocumentBlock(Body):
     type: Literal["document"]
-    source: PdfData | TextData | UrlSource | FileSource = Field(discriminator="type")
+    source: Base64Source | TextSource | UrlSource | FileSource = Field(discriminator="type")
     title: Name | None = None
     context: Prose | None = None
     citations: Citations | None = None
@@ -124,7 +128,7 @@ Input = Annotated[
 class RunRequest(Body):
     input: Input
     agent: TrimmedName | None = None
-    thread_id: Name | None = None
+    thread_id: ThreadId | None = None
     mode: Mode = "stream"
     disconnect_grace: float | None = Field(default=None, ge=0)
     if_busy: Annotated[Literal["enqueue", "reject", "interrupt"], AnyCase] = "enqueue"

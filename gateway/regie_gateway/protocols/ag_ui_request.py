@@ -1,5 +1,6 @@
 """What an AG-UI client posts."""
 
+from contextlib import suppress
 from typing import Any
 
 from ag_ui import core
@@ -7,14 +8,14 @@ from pydantic import Field
 
 from regie.wire.history import Block
 from regie_gateway.http.problems import Problem
-from regie_gateway.http.requests import MAX_BLOCKS, DecisionRequest, Name
+from regie_gateway.http.requests import MAX_BLOCKS, DecisionRequest, Name, ThreadId
 from regie_gateway.protocols import posted
 
 
 class AgUiRequest(posted.Camel):
     """AG-UI's `RunAgentInput`, of which only the messages that count are checked. Other fields are ignored."""
 
-    thread_id: Name
+    thread_id: ThreadId
     run_id: Name
     messages: list[dict[str, Any]] = Field(fail_fast=True)
     resume: list[core.ResumeEntry] | None = Field(default=None, max_length=MAX_BLOCKS)
@@ -41,7 +42,9 @@ class AgUiRequest(posted.Camel):
                 break
             if message.get("role") == "tool":
                 tool = _checked(core.ToolMessage, message)
-                found[tool.tool_call_id] = posted.outcome(tool.tool_call_id, message["content"], tool.error)
+                found[tool.tool_call_id] = posted.outcome(
+                    tool.tool_call_id, _result(tool) or message["content"], tool.error
+                )
         for entry in self.resume or ():
             if entry.status == "cancelled" or entry.payload is not None:
                 found[entry.interrupt_id] = _verdict(entry)
@@ -63,6 +66,14 @@ def _verdict(entry: core.ResumeEntry) -> DecisionRequest:
     return posted.verdict(entry.interrupt_id, payload["approved"], payload.get("reason"))
 
 
+def _result(tool: core.ToolMessage) -> list[Block] | None:
+    """A client tool's parts as blocks, if blocks can hold them all."""
+    with suppress(Problem):
+        if not isinstance(tool.content, str):
+            return [block for part in tool.content for block in _blocks(part)]
+    return None
+
+
 def _blocks(part: core.ContentPart) -> list[Block]:
     match part:
         case core.TextPart():
@@ -70,6 +81,6 @@ def _blocks(part: core.ContentPart) -> list[Block]:
         case core.ImagePart(source=core.DataSource() as data) | core.DocumentPart(source=core.DataSource() as data):
             return [posted.inline_file(data.value, data.mime_type)]
         case core.ImagePart(source=core.UrlSource() as link) | core.DocumentPart(source=core.UrlSource() as link):
-            usual = None if link.value.startswith("data:") else part.type
+            usual = "image" if part.type == "image" else None
             return [posted.linked_file(link.value, link.mime_type or usual)]
     raise Problem("invalid_request", "A message may hold text, and images and documents as data or by URL.")

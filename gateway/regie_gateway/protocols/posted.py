@@ -1,9 +1,7 @@
 """The little that counts of a posted history: its newest question, or its answers to pending calls."""
 
-import base64
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
-from urllib.parse import unquote_to_bytes
 
 from fastapi.exceptions import RequestValidationError
 from pydantic import BaseModel, ConfigDict, ValidationError
@@ -16,6 +14,8 @@ from regie_gateway.http.requests import MAX_NAME, DecisionRequest
 
 Model = TypeVar("Model", bound=BaseModel)
 
+_FETCHED = ("", "application", "application/*", "application/octet-stream", "text/plain", media.PDF)
+"""What a document at an address may be said to be."""
 _OPTIONS = ("metadata", "disconnect_grace", "if_busy", "system")
 
 
@@ -69,27 +69,17 @@ def text_blocks(text: str) -> list[Block]:
 
 def linked_file(url: str, media_type: str | None, name: str | None = None) -> Block:
     """From a data URL, or from an address that the model's provider will fetch."""
-    if url[:5].lower() != "data:":
-        kind = "image" if media.essence(media_type).startswith("image") else "document"
-        return _file(kind, {"type": "url", "url": url}, name)
-    head, _, data = url[5:].partition(",")
-    if not head.lower().endswith(";base64"):
-        data = base64.b64encode(unquote_to_bytes(data)).decode()
-    return inline_file(data, media_type or head, name)
+    if url[:5].lower() == "data:":
+        return inline_file(url, media_type or "", name)
+    kind = media.essence(media_type)
+    if not kind.startswith("image") and kind not in _FETCHED:
+        raise Problem("invalid_request", f"An address must lead to an image or a PDF, not to {kind[:100]!r}.")
+    return _file("image" if kind.startswith("image") else "document", {"type": "url", "url": url}, name)
 
 
 def inline_file(data: str, media_type: str, name: str | None = None) -> Block:
-    """From base64."""
-    media_type = media.essence(media_type)
-    if media_type.startswith("image/") or media_type == media.PDF:
-        kind = "image" if media_type.startswith("image/") else "document"
-        return _file(kind, {"type": "base64", "media_type": media_type, "data": data}, name)
-    if not media.is_text(media_type):
-        raise Problem("invalid_request", f"A file must be an image, a PDF or text, not {media_type[:100]!r}.")
-    try:
-        return _file("document", {"type": "text", "data": base64.b64decode(data).decode("utf-8-sig")}, name)
-    except ValueError:
-        raise Problem("invalid_request", "A text file must be UTF-8, in valid base64.") from None
+    """From base64 or a data URL. The intake gives the block the type that its bytes call for."""
+    return _file("document", {"type": "base64", "media_type": media_type, "data": data}, name)
 
 
 def _file(kind: str, source: dict[str, str], name: str | None) -> Block:

@@ -92,7 +92,7 @@ async def create_token(body: TokenRequest, context: CurrentContext) -> Response:
     return reply(TokenView(await credentials.create_token(context.store, owner.tenant, grant), moment(expires * 1000)))
 
 
-@backends.delete("/v1/users/{user:path}", status_code=204)
+@backends.delete("/v1/users/{user:name}", status_code=204)
 async def erase_user(user: TrimmedName, context: CurrentContext) -> Response:
     """Erase the user's threads, runs, files and tokens. What they spent stays on the tenant's bill, under no name."""
     await erasure.erase_user(context.store, _user(context, user))

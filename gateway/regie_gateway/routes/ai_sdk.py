@@ -38,7 +38,7 @@ async def ai_sdk_send(agent: str, body: UiChatRequest, context: CurrentContext) 
     return await chat.respond(await chat.confirm(run, decisions), UiMessageStream, decisions)
 
 
-@router.get("/v1/ai-sdk/{agent}/{chat_id:path}/stream", responses=_STREAM | _IDLE, response_class=Response)
+@router.get("/v1/ai-sdk/{agent}/{chat_id:name}/stream", responses=_STREAM | _IDLE, response_class=Response)
 async def ai_sdk_resume(agent: str, chat_id: str, context: CurrentContext) -> Response:
     """Replay the newest active run from its start, then follow it."""
     chat = await Chat.of(context, agent, chat_id)
@@ -47,14 +47,14 @@ async def ai_sdk_resume(agent: str, chat_id: str, context: CurrentContext) -> Re
     return await chat.respond(await chat.replay(line[-1]), UiMessageStream)
 
 
-@router.post("/v1/ai-sdk/{agent}/{chat_id:path}/cancel", responses=answers(RunView) | _IDLE)
+@router.post("/v1/ai-sdk/{agent}/{chat_id:name}/cancel", responses=answers(RunView) | _IDLE)
 async def ai_sdk_cancel(agent: str, chat_id: str, context: CurrentContext) -> Response:
     """Stop the chat's active runs for good. The SDK's own `stop()` only closes the connection."""
     run = await (await Chat.of(context, agent, chat_id)).cancel()
     return reply(run.view()) if run else Response(status_code=204)
 
 
-@router.get("/v1/ai-sdk/{agent}/{chat_id:path}", responses=answers(list[dict[str, Any]]))
+@router.get("/v1/ai-sdk/{agent}/{chat_id:name}", responses=answers(list[dict[str, Any]]))
 async def ai_sdk_history(agent: str, chat_id: str, context: CurrentContext) -> Response:
     """The chat as `UIMessage[]`, less an answer that is being written: the resume route has all of that."""
     chat = await Chat.of(context, agent, chat_id)

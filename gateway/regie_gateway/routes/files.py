@@ -8,6 +8,7 @@ from fastapi import Response
 
 from regie.db import files
 from regie.db.files import File, NewFile, Origin, new_file_id
+from regie.media import UnfitError, intake
 from regie.store import files as stored_files
 from regie.wire import media
 from regie.wire.views import FileView
@@ -32,12 +33,9 @@ async def upload_file(context: CurrentContext) -> Response:
     name, declared, content = await read_upload(
         context.request, context.caller, context.gateway.settings.max_body_bytes
     )
-    media_type = _media_type(name, declared)
-    if not content:
-        raise Problem("invalid_request", "The file is empty.")
-    if media.is_text(media_type):
-        _check_text(content)
-    file = File(new_file_id(), owner.tenant, owner.id, Origin.UPLOAD, name[:MAX_NAME], media_type, len(content))
+    content, media_type, pages = await _read(name, declared or "", content)
+    about = (name[:MAX_NAME], media_type, len(content))
+    file = File(new_file_id(), owner.tenant, owner.id, Origin.UPLOAD, *about, pages=pages)
     await stored_files.add_input(context.store, owner, [NewFile(file, content)])
     return reply(file.view())
 
@@ -77,17 +75,14 @@ async def _file(context: RequestContext, file_id: str) -> File:
     return file
 
 
-def _media_type(name: str, declared: str | None) -> str:
-    """The declared type or the one that the name suggests, whichever the model takes."""
+async def _read(name: str, declared: str, content: bytes) -> intake.Media:
+    """The file as the model takes it or, if it is of another kind, as it came."""
     given = (media.essence(declared), mimetypes.guess_type(name)[0] or "")
     types = [one for one in given if _MEDIA_TYPE.fullmatch(one)] or [_UNKNOWN]
-    return next(filter(media.block_type, types), types[0])
-
-
-def _check_text(content: bytes) -> None:
+    claimed = next(filter(media.block_type, types), types[0])
     try:
-        content.decode()
-    except UnicodeDecodeError as error:
-        raise Problem(
-            "invalid_request", f"A text file must be UTF-8, and byte {error.start} of this one is not."
-        ) from None
+        return await intake.read_file(content, f"{claimed};{declared.partition(';')[2]}")
+    except intake.UnknownKindError:
+        return intake.Media(content, claimed)
+    except UnfitError as unfit:
+        raise Problem("invalid_request", f"file: {unfit}.") from None

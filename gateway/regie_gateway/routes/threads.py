@@ -43,7 +43,7 @@ async def list_threads(wanted: Annotated[ThreadFilter, Query()], context: Curren
     )
 
 
-@router.get("/v1/threads/{thread_id:path}", responses=answers(ThreadView))
+@router.get("/v1/threads/{thread_id:name}", responses=answers(ThreadView))
 async def get_thread(
     thread_id: str,
     context: CurrentContext,
@@ -66,14 +66,14 @@ async def get_thread(
     )
 
 
-@router.patch("/v1/threads/{thread_id:path}", responses=answers(ThreadSummary))
+@router.patch("/v1/threads/{thread_id:name}", responses=answers(ThreadSummary))
 async def rename_thread(thread_id: str, body: TitleRequest, context: CurrentContext) -> Response:
     thread = await _thread(context, thread_id)
     await threads.rename(context.store, thread.thread, body.title)
     return reply(thread._replace(title=body.title).summary())
 
 
-@router.delete("/v1/threads/{thread_id:path}", status_code=204)
+@router.delete("/v1/threads/{thread_id:name}", status_code=204)
 async def delete_thread(thread_id: str, context: CurrentContext) -> Response:
     """Cancel and erase its runs, and erase the thread with its files."""
     await erasure.erase_thread(context.store, await _thread(context, thread_id))

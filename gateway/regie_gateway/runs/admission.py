@@ -65,7 +65,7 @@ async def _prepare(context: RequestContext, wanted: RunRequest, label: str | Non
     agent, blocks = await context.gateway.catalogue.choose(wanted.agent, context.caller), wanted.blocks
     run, owner, after_us = _new_run(context, wanted, agent, blocks), context.caller.owner, 0
     structlog.contextvars.bind_contextvars(run_id=run.id)
-    question, new_files = await attachments.take_in(context, run, blocks, label)
+    question, new_files = await attachments.take_in(context, agent, run, blocks, label)
     question_json = jsontext.dumps(question)
     if run.thread or run.store:
         entrance = await threads.entrance(context.store.db, owner, run.thread)

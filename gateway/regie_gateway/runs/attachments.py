@@ -1,8 +1,10 @@
-"""The images and documents of a run's input: inline ones become files, and references are checked."""
+"""The images and documents of a run's input: inline ones are read and become files, and references are checked."""
 
 from regie.db import files
-from regie.db.files import NewFile, Origin
+from regie.db.files import File, NewFile, Origin
+from regie.live.fleet import AgentInfo
 from regie.live.records import Run
+from regie.media import UnfitError, pdfs
 from regie.store.content import NewFiles
 from regie.wire import media
 from regie.wire.history import Block, Question
@@ -11,25 +13,29 @@ from regie_gateway.http.problems import Problem
 
 
 async def take_in(
-    context: RequestContext, run: Run, blocks: list[Block], label: str | None
+    context: RequestContext, agent: AgentInfo, run: Run, blocks: list[Block], label: str | None
 ) -> tuple[Question, list[NewFile]]:
     """A run's question as the history holds it, and the files that have to be stored for it."""
-    await _check_references(context, blocks)
-    gathered = NewFiles(run)
-    question = gathered.refer(Question(run.id, blocks, label))
-    for place, block in enumerate(question.content):
-        if block.get("source", {}).get("type") == "base64":
-            raise Problem("invalid_request", f"input.{place}.source.data: is not base64")
-    return gathered.shrink(question), gathered.files
+    referenced, gathered, content = await _referenced(context, blocks), NewFiles(run), []
+    for place, block in enumerate(blocks):
+        if agent.output_schema is not None and block.get("citations", {}).get("enabled"):
+            raise Problem("invalid_request", f"input.{place}: an agent with structured output cannot give citations.")
+        try:
+            content.append(await gathered.admit(block, Origin.INPUT))
+        except UnfitError as unfit:
+            raise Problem("invalid_request", f"input.{place}: {unfit}.") from None
+        _check_sums([*referenced, *(file for file, _ in gathered.files)])
+    return gathered.shrink(Question(run.id, content, label)), gathered.files
 
 
-async def _check_references(context: RequestContext, blocks: list[Block]) -> None:
+async def _referenced(context: RequestContext, blocks: list[Block]) -> list[File]:
+    """The file of each block that refers to one."""
     wanted = {
         place: block["source"]["file_id"] for place, block in enumerate(blocks) if "file_id" in block.get("source", ())
     }
     if not wanted:
-        return
-    found, most = await files.get(context.store.db, set(wanted.values())), context.gateway.settings.max_body_bytes
+        return []
+    found = await files.get(context.store.db, set(wanted.values()))
     for place, file_id in wanted.items():
         file, kind = found.get(file_id), blocks[place]["type"]
         if not file or file.owner != context.caller.owner.id or file.origin is Origin.HIDDEN:
@@ -39,5 +45,12 @@ async def _check_references(context: RequestContext, blocks: list[Block]) -> Non
                 f"Put it in a block of the type {fitting}." if fitting else "The model takes images, PDFs and text."
             )
             raise Problem("invalid_request", f"input.{place}: the file is {file.media_type}. {advice}")
-    if sum(found[file_id].size for file_id in wanted.values()) > most:
-        raise Problem("body_too_large", f"The files of one message may be {most} bytes at most, together.")
+    return [found[file_id] for file_id in wanted.values()]
+
+
+def _check_sums(attached: list[File]) -> None:
+    """The API's limits are on a whole request, so a message's files share what one PDF may have."""
+    if sum(file.size for file in attached) > pdfs.MAX_BYTES:
+        raise Problem("body_too_large", f"The files of one message may be {pdfs.MAX_BYTES:,} bytes at most, together.")
+    if sum(file.pages or 0 for file in attached) > pdfs.MAX_PAGES:
+        raise Problem("invalid_request", f"The PDFs of one message may have {pdfs.MAX_PAGES} pages at most, together.")

@@ -36,6 +36,7 @@ class File(NamedTuple):
     size: int
     run_id: str | None = None
     thread: str | None = None
+    pages: int | None = None
 
     def view(self) -> FileView:
         return FileView(self.id, self.name, self.media_type, self.size)

@@ -175,6 +175,7 @@ files = Table(
     _column("name", AnyText),
     _column("media_type", AnyText),
     _column("size", BigInteger),
+    _column("pages", BigInteger, nullable=True),  # A PDF's, unless it was migrated.
     _column("created_at", Moment),
     _column("check_at", Moment, nullable=True, index=True),  # When to see whether its run was ever admitted.
 )

@@ -54,7 +54,7 @@ def fit(content: bytes, max_side: int) -> tuple[bytes, str]:
 @contextmanager
 def _opened(content: bytes) -> Iterator[Image]:
     """The image, not yet decoded. Whatever goes wrong with it is an `UnfitError`."""
-    from PIL import Image
+    from PIL import Image, UnidentifiedImageError
 
     try:
         with Image.open(io.BytesIO(content), formats=_READ) as image:
@@ -63,8 +63,8 @@ def _opened(content: bytes) -> Iterator[Image]:
             yield image
     except UnfitError:
         raise
-    except Image.UnidentifiedImageError:
-        raise NoImageError("the file is not an image") from None
+    except UnidentifiedImageError:
+        raise NoImageError("the file is not an image in a known format, such as JPEG, PNG, GIF or WebP") from None
     except Image.DecompressionBombError:
         raise UnfitError(_TOO_MANY_PIXELS) from None
     except Exception as error:  # Pillow's decoders raise errors of many types.

@@ -4,7 +4,6 @@ An image or a document in base64 becomes a file that its block refers to, also i
 that is large even so has its content stored as a hidden file, which only `expand` ever sees.
 """
 
-import binascii
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
@@ -16,6 +15,8 @@ from msgspec.structs import replace
 from regie.db import Database, files
 from regie.db.files import File, NewFile, Origin, new_file_id
 from regie.live.records import Run
+from regie.media import UnfitError, intake
+from regie.media.intake import Media
 from regie.wire import media
 from regie.wire.history import Block, Decided, Entry, Question, Returned
 
@@ -33,11 +34,31 @@ class NewFiles:
     run: Run
     files: list[NewFile] = field(default_factory=list)
 
+    async def admit(self, block: Block, origin: Origin) -> Block:
+        """The block as the model takes it, with a reference in the place of its base64. Raises `UnfitError`."""
+        admitted, file = await intake.read_block(block)
+        return media.reference(admitted, self._add(origin, block.get("title"), file)) if file else admitted
+
+    async def admit_result(self, result: Returned, most_characters: int) -> Returned:
+        """The result with its blocks admitted, and a note in the place of each that cannot be."""
+        if isinstance(result.content, str):
+            return result
+        blocks = []
+        for block in result.content:
+            try:
+                admitted = await self.admit(block, _origin(result))
+            except UnfitError as unfit:
+                admitted = _text(f"[One {block['type']} was left out: {unfit}.]")
+            match block, admitted:
+                case {"source": {"type": "base64" | "url"}}, {"source": {"data": text}} if len(text) > most_characters:
+                    admitted["source"]["data"] = f"{text[:most_characters]}\n[Cut: the file was too long.]"
+            blocks.append(admitted)
+        return replace(result, content=blocks)
+
     def refer(self, entry: E) -> E:
-        """The entry with references in the place of its base64. What is not valid base64 stays as it is."""
+        """An entry of an earlier release, with references in the place of its base64. No file is read or changed."""
         if isinstance(entry, Question | Returned) and isinstance(entry.content, list):
-            origin = Origin.INPUT if isinstance(entry, Question) else Origin.SHOWN if entry.shown else Origin.HIDDEN
-            return replace(entry, content=[self._refer(block, origin) for block in entry.content])
+            return replace(entry, content=[self._refer(block, _origin(entry)) for block in entry.content])
         return entry
 
     def shrink(self, entry: E) -> E:
@@ -47,29 +68,33 @@ class NewFiles:
         name = "result" if isinstance(entry, Decided) else "content"
         if len(encoded := msgspec.json.encode(getattr(entry, name))) <= INLINE_BYTES:
             return entry
-        stored = self._add(Origin.HIDDEN, "", "application/json", encoded)
+        stored = self._add(Origin.HIDDEN, "", Media(encoded, "application/json"))
         return replace(entry, **{name: [] if isinstance(entry, Question) else "", "stored": stored})
 
     def _refer(self, block: Block, origin: Origin) -> Block:
         match block.get("source"):
             case {"type": "base64", "media_type": str(media_type), "data": str(data)} if (
-                media_type in (*media.IMAGE_TYPES, media.PDF) and (content := decode_base64(data)) is not None
+                media_type in (*media.IMAGE_TYPES, media.PDF) and (content := _decode_base64(data)) is not None
             ):
-                return media.reference(block, self._add(origin, str(block.get("title") or ""), media_type, content))
+                return media.reference(block, self._add(origin, block.get("title"), Media(content, media_type)))
         return block
 
-    def _add(self, origin: Origin, name: str, media_type: str, content: bytes) -> str:
-        run = self.run
-        file = File(new_file_id(), run.tenant, run.owner, origin, name, media_type, len(content), run.id, run.thread)
-        self.files.append(NewFile(file, content))
+    def _add(self, origin: Origin, title: object, new: Media) -> str:
+        run, about = self.run, (str(title or ""), new.media_type, len(new.content))
+        file = File(new_file_id(), run.tenant, run.owner, origin, *about, run.id, run.thread, new.pages)
+        self.files.append(NewFile(file, new.content))
         return file.id
 
 
-def decode_base64(data: str) -> bytes | None:
+def _origin(entry: Question | Returned) -> Origin:
+    return Origin.INPUT if isinstance(entry, Question) else Origin.SHOWN if entry.shown else Origin.HIDDEN
+
+
+def _decode_base64(data: str) -> bytes | None:
     """The bytes of base64, which may have line breaks; None for anything else."""
     try:
         return pybase64.b64decode("".join(data.split()) if "\n" in data else data, validate=True)
-    except (binascii.Error, ValueError):
+    except ValueError:
         return None
 
 
@@ -96,7 +121,12 @@ async def inline(database: Database, owner: str, entries: Sequence[E]) -> tuple[
         if file_id not in sources:
             found = await files.read(database, file_id, owner)
             sources[file_id] = found and _source(*found)
-        return block | {"source": source} if (source := sources[file_id]) else _text(DELETED)
+        if not (source := sources[file_id]):
+            return _text(DELETED)
+        fits = media.block_type(source["media_type"]) == block["type"]
+        return (
+            block | {"source": source} if fits else _text(f"[One {block['type']} was left out: the file is not one.]")
+        )
 
     whole = list(entries)
     for place, entry in enumerate(entries):

@@ -46,13 +46,13 @@ class RunHistory:
     async def record_result(self, result: Returned) -> Returned:
         """Record a call's result, once its files are stored. Returns it as callers see it, with references to them.
 
-        It waits for the database only if there are files.
+        The model gets the files as they were stored. It waits for the database only if there are any.
         """
         run, gathered = self.journal.run, NewFiles(self.journal.run)
-        shown = gathered.refer(result)
+        shown = await gathered.admit_result(result, self.store.settings.max_tool_result_chars)
         recorded = gathered.shrink(shown)
         await persist(lambda: files.add_results(self.store, run.id, gathered.files))
-        whole, deleted = await persist(lambda: content.inline(self.store.db, run.owner, [result]))
+        whole, deleted = await persist(lambda: content.inline(self.store.db, run.owner, [shown]))
         self.entries += whole
         self.deleted_files += deleted
         self.journal.record(recorded)

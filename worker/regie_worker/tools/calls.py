@@ -19,6 +19,7 @@ from regie.wire.events import PendingCall, Progress, ToolResult
 from regie.wire.history import Asked, Block, Returned, Started, ToolCall
 from regie_worker.loop.attempt import Attempt
 from regie_worker.model.prompt import OUTCOME_UNKNOWN
+from regie_worker.tools import supplied
 from regie_worker.tools.invoke import invoke
 from regie_worker.tools.results import to_content, to_plain
 
@@ -75,7 +76,7 @@ class Calls:
         if tool is None:
             return Settled(call, f"There is no tool named {call.name!r}.", "error")
         if decided and decided.result is not None:
-            return Settled(call, self._say(decided.result), "ok")
+            return Settled(call, to_content(supplied.read(decided.result), self._most_characters), "ok")
         if decided and call.asked and (call.asked.schema != digest(tool.schema) or tool.client):
             return Settled(call, VOID, "error")
         try:

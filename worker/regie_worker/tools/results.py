@@ -6,6 +6,7 @@ from typing import Any
 
 from pydantic_core import to_jsonable_python
 
+from regie.media import images
 from regie.wire import jsontext
 from regie.wire.history import Block
 
@@ -54,7 +55,10 @@ def _fit(blocks: list[Block], characters: int) -> list[Block]:
                 room["text"] -= len(text)
             case _:
                 kind = "media" if "data" in block["source"] and block["type"] != "search_result" else "text"
-                if (size := len(jsontext.dumps(block))) > room[kind]:
+                size = len(jsontext.dumps(block))
+                if block["type"] == "image":  # A larger one is scaled before it is stored.
+                    size = min(size, images.MAX_BYTES * 4 // 3)
+                if size > room[kind]:
                     size, block = 0, {"type": "text", "text": f"[Cut: one {block['type']} was too large to include.]"}
                 fitted.append(block)
                 room[kind] -= size

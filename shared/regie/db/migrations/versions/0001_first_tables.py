@@ -47,6 +47,7 @@ def upgrade() -> None:
         sa.Column("name", TEXT, nullable=False),
         sa.Column("media_type", TEXT, nullable=False),
         sa.Column("size", sa.BigInteger(), nullable=False),
+        sa.Column("pages", sa.BigInteger(), nullable=True),
         sa.Column("created_at", MOMENT, nullable=False),
         sa.Column("check_at", MOMENT, nullable=True),
         sa.PrimaryKeyConstraint("id"),
