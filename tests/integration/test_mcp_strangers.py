@@ -2,6 +2,7 @@
 
 import pytest
 
+from regie.live.fleet import agents
 from regie.testing import Call
 from tests.support.api import problem
 from tests.support.fleet import Fleet
@@ -142,6 +143,16 @@ def test_a_call_that_the_server_fails_is_not_repeated(api, model, server, status
     assert result["is_error"] and result["content"] == 'Card declined.\n{"retry":false}' and len(server.calls) == 1
 
 
+@pytest.mark.parametrize(
+    ("status", "told"), [(401, "(HTTP 401), so the call did not run"), (504, "outcome is unknown")]
+)
+def test_the_model_is_told_what_an_http_status_means_for_its_call(api, model, server, status, told):
+    (result,) = results(api, model, Call("echo", status=status, error={"code": -32000, "message": "No."}))
+    results(api, model, Call("echo"))
+    refused, after = server.calls
+    assert result["is_error"] and told in result["content"] and refused.session == after.session
+
+
 def test_no_token_or_session_of_one_user_serves_another(api, fleet, model, server):
     with fleet.api() as other_tenant:
         callers = [(api, "ann", "a"), (api, "bob", "b"), (api, "ann", "a"), (api, "ann", "a2")]
@@ -174,3 +185,7 @@ def test_an_agent_whose_server_is_down_is_served_once_it_is_up(api, fleet, model
     assert waiting.done["status"] == "completed" and len(late.calls) == 1
     eventually(lambda: listed("late") == (True, ["echo", "mine"]))
     late.stop()
+
+    newer = fleet.worker("agents.py")
+    assert len(fleet.in_store(lambda store: agents(store.live))["late"].tools) == 2, "a waiting worker replaced it"
+    assert newer.stop() == 0

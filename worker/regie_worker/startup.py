@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import importlib
 import inspect
 from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack, aclosing, asynccontextmanager, suppress
@@ -103,6 +104,8 @@ class _Shared:
         return state
 
     async def connection(self, server: McpServer) -> "Connection":
+        # In a thread, since a `Harness` has a gateway on this event loop.
+        await asyncio.to_thread(importlib.import_module, "regie_worker.tools.mcp.adopt")
         from regie_worker.tools.mcp.connection import Connection
 
         if id(server) not in self._connections:

@@ -22,6 +22,7 @@ Json = dict[str, Any]
 
 _CONNECT_TIMEOUT = 30
 _LARGEST_RESULT = 64 * 1024 * 1024
+_TURNED_AWAY, _LOST_BY_A_PROXY = (401, 403, 429), (502, 503, 504)
 _UNKNOWN_SESSION = re.compile(
     rb"session.?id|(no valid|invalid|unknown) session|session not found|not initialized", re.I
 )
@@ -37,6 +38,14 @@ class ForgottenError(UnreachableError):
 
 class RefusedError(Exception):
     """The server answered with an error, whose text this has."""
+
+
+class _StatusError(httpx2.RequestError):
+    """An HTTP status that the SDK would report as an error of the tool."""
+
+    def __init__(self, response: httpx2.Response) -> None:
+        super().__init__(f"HTTP {response.status_code}", request=response.request)
+        self.turned_away = response.status_code in _TURNED_AWAY
 
 
 class Listing(NamedTuple):
@@ -107,11 +116,16 @@ class Session:
             self.retire()
             raise ForgottenError("it does not keep a session") from None
         except ConnectionClosedError as error:
-            self.retire()
             cause = error.__cause__
+            if isinstance(cause, _StatusError):
+                raise (UnreachableError(str(cause)) if cause.turned_away else error) from None
+            self.retire()
             # A GET would be an attempt to resume the answer to a request that did arrive.
             if isinstance(cause, httpx2.ConnectError | httpx2.ConnectTimeout) and cause.request.method == "POST":
                 raise UnreachableError(type(cause).__name__) from None
+            raise
+        except TimeoutError:
+            self.retire()
             raise
         except mcp.MCPError as error:
             details = "" if error.error.data is None else f"\n{jsontext.dumps(error.error.data)}"
@@ -169,6 +183,9 @@ class Session:
     async def _on_response(self, response: httpx2.Response) -> None:
         """Note a refusal's status. The protocol has 404 for an unknown session, but its own examples answer 400."""
         self._refusal = f"HTTP {response.status_code}" if response.is_error else ""
+        is_request = self._client is not None and response.request.method == "POST"
+        if is_request and response.status_code in (*_TURNED_AWAY, *_LOST_BY_A_PROXY):
+            raise _StatusError(response)
         in_session = "mcp-session-id" in response.request.headers
         if in_session and response.status_code == 400 and _UNKNOWN_SESSION.search(await response.aread()):
             response.status_code = 404
