@@ -26,7 +26,8 @@ class Agent:
     model: str | None = None
     """By default, the worker's `REGIE_MODEL`."""
     effort: Effort | None = None
-    max_tokens: int = 8192
+    max_tokens: int | None = None
+    """By default 32,000, within the model's limit, and less when a budget is nearly spent."""
     max_turns: int = 12
     show_thinking: bool = False
     output: type[BaseModel] | None = None
@@ -40,6 +41,8 @@ class Agent:
     server_tools: Sequence[Mapping[str, Any]] = ()
     betas: Sequence[str] = ()
     context_management: Mapping[str, Any] | None = None
+    compact: bool = True
+    """Whether the API summarises a long thread, on a model that can. Otherwise its oldest messages are left out."""
 
     def __post_init__(self) -> None:
         for name in ("tools", "mcp_servers", "server_tools"):  # A generator could be read only once.
@@ -57,8 +60,18 @@ class Agent:
                 return f"{getattr(candidate, '__name__', candidate)!r} is not a tool; decorate it with @tool"
         if self.effort not in (None, *get_args(Effort)):
             return f"effort is one of {', '.join(get_args(Effort))}, not {self.effort!r}"
-        if self.max_tokens < 1 or self.max_turns < 1:
-            return "max_tokens and max_turns must be at least 1"
+        if self.model is not None and not (isinstance(self.model, str) and self.model.strip()):
+            return f"model is the name of one model, not {self.model!r}"
+        if not all(
+            type(count) is int and count >= 1
+            for count in (self.max_turns, 1 if self.max_tokens is None else self.max_tokens)
+        ):
+            return "max_tokens and max_turns must be whole numbers, and at least 1"
+        edits = self.context_management.get("edits", ()) if isinstance(self.context_management, Mapping) else None
+        if self.context_management is not None and not (
+            edits is not None and all(isinstance(e, Mapping) for e in edits)
+        ):
+            return 'context_management is a dict such as {"edits": [{"type": ...}]}'
         if self.output is not None and not (inspect.isclass(self.output) and issubclass(self.output, BaseModel)):
             return "output must be a pydantic model"
         if self.disconnect_grace is not None and self.disconnect_grace < 0:

@@ -8,6 +8,7 @@ from pydantic import BaseModel, Field, ValidationError, create_model
 
 from regie import Agent, Context, McpServer, tool
 from regie.testing import Call, ScriptedModel
+from regie_worker.model.capabilities import Capabilities
 from regie_worker.model.definition import Definition
 from regie_worker.model.prices import Prices
 from regie_worker.tools.results import to_content
@@ -65,7 +66,8 @@ class Report(BaseModel):
 
 def served(**fields):
     agent = Agent("a", **fields)
-    return Definition(agent, agent.model or "claude-opus-4-8", agent.tools)
+    model = agent.model or "claude-opus-4-8"
+    return Definition(agent, model, Capabilities.of(model, None, 200_000), agent.tools)
 
 
 @pytest.mark.parametrize(

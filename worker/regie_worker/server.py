@@ -48,7 +48,7 @@ async def serve(
         provider = Provider(slots=max_runs, stall_timeout=settings.stall_timeout, scripted_model_url=scripted_model_url)
         await stack.enter_async_context(aclosing(provider))
         prices = Prices(settings.prices)
-        prepared = await prepare(agents, settings.model, prices, stack)
+        prepared = await prepare(agents, settings.model, prices, provider, stack)
 
         # Writes and leases have connections of their own, so that they never wait behind a large history.
         writing, leasing = [await stack.enter_async_context(Live(settings, 1)) for _ in range(2)]

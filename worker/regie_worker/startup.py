@@ -12,8 +12,10 @@ import structlog
 
 from regie import Agent, McpServer
 from regie.errors import SetupError
+from regie_worker.model.capabilities import Capabilities
 from regie_worker.model.definition import Definition
 from regie_worker.model.prices import Prices
+from regie_worker.model.provider import Provider
 
 if TYPE_CHECKING:  # The MCP SDK is slow to import, and most agents do without it.
     from regie_worker.tools.mcp.connection import Connection
@@ -32,17 +34,18 @@ class Prepared(NamedTuple):
     """Ends once all of its MCP servers have answered."""
 
 
-async def prepare(agents: Sequence[Agent], default_model: str, prices: Prices, stack: AsyncExitStack) -> list[Prepared]:
+async def prepare(
+    agents: Sequence[Agent], default_model: str, prices: Prices, provider: Provider, stack: AsyncExitStack
+) -> list[Prepared]:
     """Lifespans and MCP servers last as long as `stack`. Raises SetupError for what an author has to mend."""
     shared, prepared, tried = _Shared(stack), [], []
     for agent in agents:
         model = agent.model or default_model
         if not prices.knows(model):
             raise SetupError(f"Agent {agent.name!r}: no price is known for model {model!r}. Set one in REGIE_PRICES.")
-        if agent.max_tokens >= prices.context_window(model):
-            raise SetupError(f"Agent {agent.name!r}: max_tokens leaves no room in the context window of {model}.")
+        can = Capabilities.of(model, await provider.describe(model), prices.context_window(model))
         try:
-            define = functools.partial(Definition, agent, model, state=await shared.state(agent.lifespan))
+            define = functools.partial(Definition, agent, model, can, state=await shared.state(agent.lifespan))
             own = define(tools=agent.tools)
         except Exception as error:
             raise SetupError(f"Agent {agent.name!r} cannot start: {type(error).__name__}: {error}") from None

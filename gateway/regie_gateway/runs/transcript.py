@@ -1,20 +1,27 @@
 """A thread as its caller may see it: what the streams showed, and nothing that they hid. No I/O."""
 
+import itertools
 from collections.abc import Iterable, Iterator
 
 import msgspec
 
+from regie.wire.events import Omitted
 from regie.wire.history import (
     SERVER_CALLS,
     Block,
     Entry,
     Exchange,
+    Moment,
+    Omission,
     Partial,
     Question,
     ToolCall,
+    Why,
+    Withdrawn,
     moments,
     public_citation,
     server_call_failed,
+    summary_of,
 )
 from regie.wire.views import MessageView
 
@@ -38,18 +45,27 @@ def messages(entries: Iterable[Entry]) -> list[MessageView]:
             case Partial():
                 answer_of(moment.run).content.append({"type": "text", "text": moment.text})
                 views[-1].partial = True
+        if omitted := _omitted(moment):
+            next(view for view in reversed(views) if view.role == "user").omitted.append(omitted)
     for view in views:
         view.text = "".join(block["text"] for block in view.content if block["type"] == "text")
     return views
 
 
+def _omitted(moment: Moment) -> Omitted | None:
+    if isinstance(moment, Exchange) and summary_of(moment.answer) is not None:
+        return Omission(moment.answer.run, Why.COMPACTED).event()
+    return moment.event() if isinstance(moment, Omission | Withdrawn) else None
+
+
 def _visible(exchange: Exchange, server_calls: dict[str, str]) -> Iterator[Block]:
-    answer = exchange.answer
+    answer, texts = exchange.answer, itertools.count()
     for block in answer.content:
         kind = block["type"]
+        gap = "\n\n" if kind == "text" and next(texts) in answer.breaks else ""
         if kind in answer.shows and block[kind]:
             sources = [public_citation(citation) for citation in block.get("citations") or ()]
-            yield {"type": kind, "text": block[kind]} | ({"citations": sources} if sources else {})
+            yield {"type": kind, "text": gap + block[kind]} | ({"citations": sources} if sources else {})
         elif kind in SERVER_CALLS:
             server_calls[block["id"]] = block["name"]
             yield {
@@ -66,6 +82,8 @@ def _visible(exchange: Exchange, server_calls: dict[str, str]) -> Iterator[Block
                 "name": name,
                 "is_error": server_call_failed(block),
             }
+    for file in answer.files:
+        yield {"type": "file", **msgspec.structs.asdict(file)}
     for call in exchange.calls.values():
         yield {"type": "tool_use", "id": call.id, "name": call.name, "input": call.input}
     yield from filter(None, map(_outcome, exchange.calls.values()))

@@ -42,9 +42,10 @@ class Verdict(Struct, frozen=True):
 
     `lost`: the lease is gone. `unwatched`: the run has no viewer. `backoff`: the provider wants a rest.
     `over_budget`: `detail` names the budget. `error`: `detail` names the fault in the script.
+    `lowered` is no refusal: the turn is open, with `detail` as its `max_tokens`.
     """
 
-    kind: Literal["lost", "unwatched", "backoff", "over_budget", "error"]
+    kind: Literal["lost", "unwatched", "backoff", "over_budget", "lowered", "error"]
     detail: str = ""
     place: int = 0
 

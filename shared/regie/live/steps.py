@@ -30,6 +30,8 @@ class OpenTurn(Step, tag="open_turn"):
     prompt: Tokens
     output_price: float
     max_tokens: int
+    least_max_tokens: int | None = None
+    """How far a budget that is nearly spent may lower `max_tokens`, and with it the reservation."""
 
 
 class PromptCounted(Step, tag="prompt_counted"):

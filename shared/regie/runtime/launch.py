@@ -50,6 +50,13 @@ def worker(
     )
 
 
+def check(settings: Settings, agents: "Sequence[Agent]", say: Callable[[str], None]) -> bool:
+    from regie_worker.check import check
+
+    logs.configure(settings)
+    return asyncio.run(check(settings, agents, say))
+
+
 def load_agents(source: str) -> "list[Agent]":
     from regie_worker.loading import load_agents
 

@@ -28,6 +28,7 @@ from regie.settings import HOUR, Settings
 from regie.store import Store, credentials, tenants
 from regie.testing.model import ModelRequest, Responder, ScriptedModel
 from regie.testing.script import Refuse, Reply
+from regie.wire.reasons import Reason
 
 T = TypeVar("T")
 
@@ -153,16 +154,18 @@ class Harness:
         except TimeoutError:
             last = events[-1] if events else None
             raise AssertionError(f"The run has not ended in {self._timeout} s. Its last event was {last}.") from None
-        self._complain(self.model.requests[known:])
+        self._complain(view, self.model.requests[known:])
         return Outcome(view, events, requests + self.model.requests[known:], self, asked_as)
 
-    def _complain(self, requests: list[ModelRequest]) -> None:
+    def _complain(self, run: RunView, requests: list[ModelRequest]) -> None:
         __tracebackhide__ = True
         failures, self._failures = self._failures, []
         if failures:
             raise failures[0]
+        # A refusal that the run recovered from is no fault, and nor is a script with no second try at the output.
+        is_excused = not run.error or run.error.reason == Reason.INVALID_OUTPUT
         for number, request in enumerate(requests, 1):
-            if request.refusal:
+            if request.refusal and not is_excused:
                 raise AssertionError(
                     f"The scripted model refused request {number}: {request.refusal}. Each model call takes one "
                     "reply from Harness.script, and the model is called again after tools have run.\n"

@@ -10,9 +10,9 @@ from typing import Any
 from aiohttp import web
 
 from regie.testing.rules import Prefix
-from regie.testing.script import Call, Cut, Fail, Gate, Part, RawBlock, Say, Stall, Stop, Think
+from regie.testing.script import Call, Container, Cut, Fail, Gate, Part, RawBlock, Say, Stall, Stop, Think
 from regie.wire import jsontext
-from regie.wire.history import Block
+from regie.wire.history import Block, is_summary
 
 
 class _Over(Exception):
@@ -26,6 +26,7 @@ class ReplyStream:
         self._request, self._response, self._body, self._prefix = request, response, body, prefix
         self._index = self._characters = 0
         self._stop_reason = "end_turn"
+        self._container: dict[str, str] | None = None
 
     async def play(self, parts: Sequence[Part], usage: dict[str, int]) -> None:
         message = {"id": f"msg_{secrets.token_hex(12)}", "type": "message", "role": "assistant", "content": []}
@@ -36,7 +37,7 @@ class ReplyStream:
                 await self._play(Say(part) if isinstance(part, str) else part)
         except _Over:
             return
-        stop = {"stop_reason": self._stop_reason, "stop_sequence": None}
+        stop = {"stop_reason": self._stop_reason, "stop_sequence": None, "container": self._container}
         await self._send("message_delta", delta=stop, usage={"output_tokens": self._characters // 4 + 1})
         await self._send("message_stop")
 
@@ -61,6 +62,8 @@ class ReplyStream:
                 await self._block(block, [] if partial_json is None else _input_deltas(partial_json))
             case Stop(reason):
                 self._stop_reason = reason
+            case Container(id, expires_at):
+                self._container = {"id": id, "expires_at": expires_at.isoformat()}
             case Stall(seconds):
                 await asyncio.sleep(seconds)
             case Gate():
@@ -105,6 +108,8 @@ class ReplyStream:
         await self._send("content_block_stop", index=self._index)
         self._index += 1
         self._characters += len(block.get("text") or json.dumps(block))
+        if is_summary(block):
+            self._prefix = Prefix.before_messages(self._body)
         if block["type"] != "text" or block["text"].strip():  # A blank block cannot come back.
             self._prefix.add(jsontext.loads(json.dumps(block)))
 

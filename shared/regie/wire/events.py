@@ -125,6 +125,31 @@ class ConfirmRequired(Event, frozen=True):
     calls: list[PendingCall]
 
 
+class Omitted(Event, frozen=True, omit_defaults=True):
+    """The model is not sent something that the thread has, for a stable `reason`.
+
+    It is the `block` of a run's input, or of the result of its call `call_id`; or all before that run; or as
+    `message` says.
+    """
+
+    event = "omitted"
+    reason: str
+    message: str
+    run_id: str | None = None
+    call_id: str | None = None
+    block: int | None = None
+
+
+class FileMade(Event, frozen=True):
+    """The model's code has made a file, which `/v1/files/{id}/content` serves."""
+
+    event = "file"
+    id: str
+    name: str
+    media_type: str
+    size: int
+
+
 class Usage(Event, frozen=True):
     """What one model call cost or, in `done`, the whole run. A call that was cut short is `estimated`."""
 

@@ -9,10 +9,13 @@ An entry with `stored` is too large to carry its content, which is in the file o
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from enum import StrEnum
 from typing import Any, Literal, NamedTuple
 
 import msgspec
 from msgspec import Struct
+
+from regie.wire.events import FileMade, Omitted
 
 Block = dict[str, Any]
 """A content block of the Messages API, exactly as it was sent or received."""
@@ -20,6 +23,7 @@ Block = dict[str, Any]
 THINKING = frozenset({"thinking", "redacted_thinking"})
 PAUSED = frozenset({"pause_turn", "compaction"})
 """Stop reasons after which the answer is sent back as it is, to be continued."""
+CUT_SHORT = frozenset({"max_tokens", "model_context_window_exceeded"})
 SERVER_CALLS = frozenset({"server_tool_use", "mcp_tool_use"})
 
 
@@ -36,9 +40,10 @@ class Question(_Entry, tag="question"):
 
 
 class Note(_Entry, tag="note"):
-    """The text of the agent's `context`. The caller never sees it."""
+    """The text of the agent's `context`, or what was wrong with an output. The caller never sees it."""
 
     text: str
+    is_correction: bool = False
 
 
 class Answer(_Entry, tag="answer"):
@@ -55,7 +60,15 @@ class Answer(_Entry, tag="answer"):
     features: str
     shows: list[Literal["text", "thinking"]]
     container: str | None = None
+    container_expires: float | None = None
     output_json: str | None = None
+    tokens: int = 0
+    """How many the conversation had with this answer, by the API's count."""
+    breaks: list[int] = []
+    """The text blocks, counted among themselves, before which the caller was sent a blank line."""
+    cut_calls: list[str] = []
+    """The tools whose calls were cut off and are not in `content`."""
+    files: list[FileMade] = []
 
 
 class Partial(_Entry, tag="partial"):
@@ -65,7 +78,67 @@ class Partial(_Entry, tag="partial"):
 
 
 class Withdrawn(_Entry, tag="withdrawn"):
-    """The model would not take what was added since its last answer, so that is not sent again."""
+    """The model declined what was added since its last answer, so that is not sent again."""
+
+    def event(self) -> Omitted:
+        return Omitted(
+            "declined", "The model declined what was added since its last answer, so that is not sent again."
+        )
+
+
+class Why(StrEnum):
+    REJECTED = "rejected"
+    TRIMMED = "trimmed"
+    COMPACTED = "compacted"
+    SCALED = "scaled"
+    THINKING = "thinking"
+    CONTAINER_EXPIRED = "container_expired"
+    FILE_LOST = "file_lost"
+
+
+class Omission(_Entry, tag="omission"):
+    """Something that the model is not sent from here on.
+
+    It is one `block` of a `part` of the run `of_run`: its "question", its "answer 1", or the result of the call with
+    that id. Of a text, the first `characters` may stay. With no part, it is all that came before `of_run`.
+    """
+
+    why: Why
+    of_run: str | None = None
+    part: str | None = None
+    block: int | None = None
+    what: str = ""
+    characters: int | None = None
+    max_side: int | None = None
+
+    @property
+    def trims(self) -> bool:
+        return self.of_run is not None and self.part is None
+
+    @property
+    def changes_the_past(self) -> bool:
+        return self.why not in (Why.CONTAINER_EXPIRED, Why.FILE_LOST)
+
+    def event(self) -> Omitted:
+        is_answer = (self.part or "").startswith("answer ")
+        what = (
+            "an answer's details"
+            if is_answer
+            else f"the end of a {self.what}"
+            if self.characters
+            else f"one {self.what}"
+        )
+        message = {
+            Why.REJECTED: f"The model's provider refused {what}, so the model goes on without.",
+            Why.TRIMMED: f"The thread is too long, so the model goes on without {what if self.part else 'its start'}.",
+            Why.COMPACTED: "The conversation is long, so the model goes on from a summary of it.",
+            Why.SCALED: f"The model is sent this conversation's images with at most {self.max_side} pixels a side.",
+            Why.THINKING: "The model's provider refused the model's earlier reasoning, so it goes on without.",
+            Why.CONTAINER_EXPIRED: "The container in which the model's code ran has expired, with its files.",
+            Why.FILE_LOST: "A file that the model's code made is too large, or could not be fetched.",
+        }[self.why]
+        call_id = None if is_answer or self.part == "question" else self.part
+        return Omitted(self.why.value, message, self.of_run, call_id, None if is_answer else self.block)
 
 
 class Asked(_Entry, tag="asked"):
@@ -103,7 +176,7 @@ class Returned(_Entry, tag="returned"):
     stored: str | None = None
 
 
-Entry = Question | Note | Answer | Partial | Withdrawn | Asked | Decided | Started | Returned
+Entry = Question | Note | Answer | Partial | Withdrawn | Omission | Asked | Decided | Started | Returned
 decode_entry = msgspec.json.Decoder(Entry).decode
 decode_entries = msgspec.json.Decoder(list[Entry]).decode
 
@@ -149,7 +222,7 @@ class Exchange:
     calls: dict[str, ToolCall] = field(default_factory=dict)
 
 
-Moment = Question | Note | Exchange | Partial | Withdrawn
+Moment = Question | Note | Exchange | Partial | Withdrawn | Omission
 
 
 def moments(entries: Iterable[Entry]) -> Iterator[Moment]:
@@ -161,7 +234,7 @@ def moments(entries: Iterable[Entry]) -> Iterator[Moment]:
                 blocks = entry.content if entry.stop_reason == "tool_use" else ()
                 calls = {b["id"]: ToolCall(b["id"], b["name"], b["input"]) for b in blocks if b["type"] == "tool_use"}
                 yield Exchange(entry, calls)
-            case Question() | Note() | Partial() | Withdrawn():
+            case Question() | Note() | Partial() | Withdrawn() | Omission():
                 yield entry
             case Asked():
                 calls[entry.id].asked = entry
@@ -171,6 +244,27 @@ def moments(entries: Iterable[Entry]) -> Iterator[Moment]:
                 calls[entry.id].started = True
             case Returned():
                 calls[entry.id].returned = entry
+
+
+def is_summary(block: Block) -> bool:
+    """Whether the block stands for all that came before it. One with no content is a compaction that failed."""
+    return block["type"] == "compaction" and bool(block.get("content"))
+
+
+def summary_of(answer: Answer) -> int | None:
+    """The place of the answer's last summary, if it has one."""
+    return max((place for place, block in enumerate(answer.content) if is_summary(block)), default=None)
+
+
+def files_made(content: list[Block]) -> list[str]:
+    """The provider's ids of the files that the model's code made."""
+    results = (block.get("content") for block in content if block["type"].endswith("code_execution_tool_result"))
+    outputs = (output for result in results if isinstance(result, dict) for output in _as_list(result.get("content")))
+    return list(dict.fromkeys(output["file_id"] for output in outputs if "file_id" in output))
+
+
+def _as_list(value: object) -> list[Block]:
+    return value if isinstance(value, list) else []
 
 
 def server_call_failed(result: Block) -> bool:

@@ -17,17 +17,18 @@ class Reason(StrEnum):
     INVALID_OUTPUT = "invalid_output", "The model did not produce output of the required form."
     CONTEXT_WINDOW = (
         "context_window_exceeded",
-        "The conversation is too long for the model. Rewind it, or start a new thread.",
+        "The message is too long for the model, even with the rest of the conversation left out.",
     )
+    NO_ANSWER = "no_answer", "The model used up its tokens before it began to answer."
     RATE_LIMITED = "model_rate_limited", "The model's provider is limiting requests. Try again later."
     OVERLOADED = "model_overloaded", "The model is overloaded. Try again shortly."
     UNAVAILABLE = "model_unavailable", "The model could not be reached, or broke off its answer."
     STALLED = "model_timeout", "The model stopped responding."
     AUTH = "model_auth", "The model's provider refused this server's credentials."
-    BILLING = "model_billing", "This server's account with the model's provider is out of credit."
+    BILLING = "model_billing", "This server's account with the model's provider is out of credit, or at its limit."
     NOT_FOUND = "model_not_found", "The model's provider does not know this agent's model."
     REJECTED = "model_rejected_request", "The model's provider refused the request as invalid."
-    TOO_LARGE = "request_too_large", "The conversation is larger than the model's provider accepts."
+    TOO_LARGE = "request_too_large", "The message is larger than the model's provider accepts."
     BUDGET = "budget_exceeded", "The next model call does not fit in today's budget."
     NO_WORKER = "no_worker", "No worker serves this agent."
     QUEUE_TIMEOUT = "queue_timeout", "The run waited too long for a worker."

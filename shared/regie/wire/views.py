@@ -5,7 +5,7 @@ from typing import Any, Generic, Literal, TypeVar
 
 from msgspec import UNSET, Struct, UnsetType
 
-from regie.wire.events import Error, PendingCall, Usage
+from regie.wire.events import Error, Omitted, PendingCall, Usage
 from regie.wire.history import Block
 from regie.wire.states import Status
 
@@ -60,8 +60,9 @@ class RunView(Struct, kw_only=True):
 class MessageView(Struct):
     """A run's input, or all that it answered.
 
-    An answer's `content` has blocks of the types `text`, `thinking`, `tool_use`, `tool_result` and `result`,
-    with the fields of the events of those names. `partial` marks an answer that was cut short.
+    An answer's `content` has blocks of the types `text`, `thinking`, `tool_use`, `tool_result`, `file` and `result`,
+    with the fields of the events of those names. `partial` marks an answer that was cut short. On a run's input,
+    `omitted` has what the model is no longer sent since that run.
     """
 
     role: Literal["user", "assistant"]
@@ -70,6 +71,7 @@ class MessageView(Struct):
     text: str = ""
     partial: bool = False
     label: str | None = None
+    omitted: list[Omitted] = []
 
 
 class ThreadSummary(Struct):

@@ -11,12 +11,13 @@ from pydantic import BaseModel, ValidationError
 from regie.live.records import HeldCall
 from regie.live.steps import CloseTurn, Finish, Pause, Step
 from regie.wire import jsontext
-from regie.wire.events import ConfirmRequired, PendingCall, Result, ToolUse
-from regie.wire.history import PAUSED, Answer, Exchange, Note, Withdrawn, moments
+from regie.wire.events import ConfirmRequired, FileMade, PendingCall, Result, ToolUse
+from regie.wire.history import CUT_SHORT, PAUSED, Answer, Exchange, Note, Withdrawn, moments
 from regie.wire.reasons import Reason
 from regie.wire.states import Status
-from regie_worker.loop.attempt import Attempt, failed
+from regie_worker.loop.attempt import Attempt, Interrupted, failed
 from regie_worker.loop.turns import Reply, Turns
+from regie_worker.model import output as outputs
 from regie_worker.tools.calls import Calls
 from regie_worker.tools.invoke import invoke
 
@@ -33,8 +34,15 @@ async def advance(attempt: Attempt, turns: Turns, calls: Calls) -> Step:
         if exchanges and (pending := await calls.settle(exchanges[-1].calls.values())):
             return _pause(attempt, pending)
         turn = len(exchanges) + 1
-        reply = await turns.take(attempt, turn)
-        if ending := _conclude(attempt, reply, is_last_turn=turn >= attempt.agent.max_turns):
+        is_last_turn = turn >= attempt.agent.max_turns
+        is_continued = bool(exchanges) and exchanges[-1].answer.stop_reason in PAUSED
+        try:
+            reply = await turns.take(attempt, turn, tools_off=is_last_turn and not is_continued)
+        except Interrupted as interruption:
+            if _is_correcting(attempt) and interruption.last == failed(Reason.REJECTED):
+                return failed(Reason.INVALID_OUTPUT)
+            raise
+        if ending := _conclude(attempt, reply, is_last_turn=is_last_turn):
             return ending
 
 
@@ -60,31 +68,45 @@ def _conclude(attempt: Attempt, reply: Reply, *, is_last_turn: bool) -> Finish |
             attempt.journal.emit(ToolUse(use["id"], use["name"], use["input"]))
         return None
 
+    texts = [block["text"] for block in reply.message.content if block["type"] == "text" and block["text"].strip()]
+    if stop_reason in CUT_SHORT and not texts:
+        _keep(attempt, reply, stop_reason)
+        return failed(Reason.NO_ANSWER, stop_reason)
     if output:
-        return _deliver(attempt, reply, output)
+        is_whole = texts and stop_reason in ("end_turn", "stop_sequence")
+        return (
+            _deliver(attempt, reply, output, texts[-1]) if is_whole else _discard(attempt, reply, Reason.INVALID_OUTPUT)
+        )
     _keep(attempt, reply, stop_reason)
     return Finish(Status.COMPLETED, stop_reason)
 
 
-def _deliver(attempt: Attempt, reply: Reply, output: type[BaseModel]) -> Finish:
+def _deliver(attempt: Attempt, reply: Reply, output: type[BaseModel], text: str) -> Finish | None:
+    """End the run with its output or, the first time that this is not valid, tell the model why."""
     stop_reason = reply.message.stop_reason
-    if stop_reason not in ("end_turn", "stop_sequence"):
-        return _discard(attempt, reply, Reason.INVALID_OUTPUT)
-    texts = [block["text"] for block in reply.message.content if block["type"] == "text" and block["text"].strip()]
     try:
-        result = output.model_validate_json(texts[-1] if texts else "").model_dump(mode="json", by_alias=True)
+        result = outputs.validate(output, text).model_dump(mode="json", by_alias=True)
     except ValidationError as invalid:
         log.warning("invalid output", faults=[(*fault["loc"], fault["type"]) for fault in invalid.errors()[:10]])
-        return _discard(attempt, reply, Reason.INVALID_OUTPUT)
+        if _is_correcting(attempt):
+            return _discard(attempt, reply, Reason.INVALID_OUTPUT)
+        _keep(attempt, reply, stop_reason)
+        attempt.history.record(Note(attempt.run.id, outputs.correction(invalid), is_correction=True))
+        return None
     output_json = jsontext.dumps(result)
     _keep(attempt, reply, stop_reason, output_json)
     attempt.journal.emit(Result(result))
     return Finish(Status.COMPLETED, stop_reason, output_json=output_json)
 
 
+def _is_correcting(attempt: Attempt) -> bool:
+    return any(isinstance(entry, Note) and entry.is_correction for entry in attempt.history.own_entries)
+
+
 def _keep(attempt: Attempt, reply: Reply, stop_reason: str, output_json: str | None = None) -> None:
     agent, message = attempt.agent, reply.message
     shows: list[Literal["text", "thinking"]] = ["thinking"] if agent.show_thinking else []
+    made = [FileMade(file.id, file.name, file.media_type, file.size) for file in reply.files]
     attempt.history.record(
         Answer(
             attempt.run.id,
@@ -93,24 +115,28 @@ def _keep(attempt: Attempt, reply: Reply, stop_reason: str, output_json: str | N
             reply.definition,
             attempt.definition.features,
             shows if agent.output else [*shows, "text"],
-            message.container,
-            output_json,
+            container=message.container,
+            container_expires=message.container_expires,
+            output_json=output_json,
+            tokens=message.context_tokens,
+            breaks=reply.events.breaks,
+            cut_calls=message.cut_calls,
+            files=made,
         )
     )
-    attempt.journal.step(CloseTurn(reply.tokens, text=reply.shown_text))
+    for event in made:
+        attempt.journal.emit(event)
+    attempt.journal.step(CloseTurn(reply.tokens, text=reply.events.text))
 
 
 def _discard(attempt: Attempt, reply: Reply, reason: Reason) -> Finish:
     attempt.journal.step(CloseTurn(reply.tokens, reset=reason))
     if reason is Reason.REFUSAL:
-        attempt.history.record(Withdrawn(attempt.run.id))
+        attempt.history.record_omission(Withdrawn(attempt.run.id))
     return failed(reason, reply.message.stop_reason)
 
 
 def _pause(attempt: Attempt, pending: list[PendingCall]) -> Pause:
     attempt.journal.emit(ConfirmRequired(pending))
-    return Pause(
-        jsontext.dumps(
-            [HeldCall(call.id, call.approver == "backend", jsontext.dumps(call), call.name) for call in pending]
-        )
-    )
+    held = [HeldCall(call.id, call.approver == "backend", jsontext.dumps(call), call.name) for call in pending]
+    return Pause(jsontext.dumps(held))

@@ -2,15 +2,17 @@
 
 import asyncio
 import random
+from collections.abc import Sequence
 from contextlib import suppress
 
 from regie import Context
 from regie.live.leases import Verdict
 from regie.live.steps import Finish, Requeue, Step
+from regie.wire.history import Omission
 from regie.wire.reasons import Reason
 from regie.wire.states import Status
 from regie_worker.loop.history import RunHistory
-from regie_worker.model.definition import Definition
+from regie_worker.model.definition import Definition, Request
 from regie_worker.queue.journal import Journal
 
 _GATE_RETRY = 0.2
@@ -44,13 +46,18 @@ class Attempt:
         )
         self._draining = draining
 
-    async def pass_gate(self, step: Step) -> None:
+    async def request(self, trying: Sequence[Omission], *, tools_off: bool) -> Request:
+        """The request for the run's next model call, with these omissions beside the history's own."""
+        entries, deleted = await self.history.as_sent(trying), self.history.deleted_files
+        return self.definition.request(entries, system=self.brief.system, deleted_files=deleted, tools_off=tools_off)
+
+    async def pass_gate(self, step: Step) -> Verdict | None:
         """Return once Redis has taken the step: the lease holds, someone is watching, the budget allows."""
         while not self._draining.is_set():
             self.journal.step(step)
             match await self.journal.commit():
-                case None:
-                    return
+                case None | Verdict("lowered") as verdict:
+                    return verdict
                 case Verdict("over_budget", budget):
                     raise Interrupted(failed(Reason.BUDGET, detail=f" The limit is {budget}."))
                 case Verdict("backoff") if self.run.background:

@@ -1,14 +1,21 @@
 """The history that a run works on: whole in memory for the model, and by reference in what it records."""
 
-from dataclasses import dataclass
+import asyncio
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Self
 
+from regie.db.files import File, NewFile, Origin, new_file_id
 from regie.live import threads as live_threads
 from regie.live.leases import Claimed
 from regie.runtime.retry import persist
 from regie.store import Store, content, files, threads
 from regie.store.content import NewFiles
-from regie.wire.history import Chapter, Entry, Returned, decode_entry
+from regie.wire import media
+from regie.wire.history import Chapter, Entry, Omission, Returned, Withdrawn, decode_entry
+from regie.wire.views import FileView
+from regie_worker.model import omissions
+from regie_worker.model.scaling import Scaler
 from regie_worker.queue.journal import Journal
 
 
@@ -19,6 +26,7 @@ class RunHistory:
     entries: list[Entry]
     """Those of its thread's earlier runs, and then its own."""
     deleted_files: list[str]
+    _scaler: Scaler = field(default_factory=Scaler)
 
     @classmethod
     async def load(cls, store: Store, claimed: Claimed, journal: Journal) -> Self:
@@ -29,7 +37,8 @@ class RunHistory:
             entries = await threads.history(store, run.thread, unarchived)
         else:
             entries = own or (await live_threads.entries(store.live, [run.id]))[0]
-        whole = await content.expand(store.db, run.owner, entries)
+        # No file is read that the model is no longer sent.
+        whole = omissions.apply(await content.expand(store.db, run.owner, omissions.recent(entries)))
         return cls(store, journal, *await content.inline(store.db, run.owner, whole))
 
     @property
@@ -42,6 +51,34 @@ class RunHistory:
     def record(self, entry: Entry) -> None:
         self.entries.append(entry)
         self.journal.record(entry)
+
+    def record_omission(self, omission: Omission | Withdrawn) -> None:
+        self.record(omission)
+        self.journal.emit(omission.event())
+
+    async def store_file(self, name: str, media_type: str, content: bytes) -> FileView:
+        """Store a file that the run has made for its caller."""
+        run = self.journal.run
+        file = File(
+            new_file_id(),
+            run.tenant,
+            run.owner,
+            Origin.SHOWN,
+            name,
+            media.essence(media_type),
+            len(content),
+            run.id,
+            run.thread,
+        )
+        await persist(lambda: files.add_results(self.store, run.id, [NewFile(file, content)]))
+        return file.view()
+
+    async def as_sent(self, trying: Sequence[Omission]) -> list[Entry]:
+        """The entries as the model is sent them, with these omissions beside the recorded ones."""
+        entries = omissions.apply([*self.entries, *trying])
+        if max_side := omissions.largest_image_side(entries):
+            return await asyncio.to_thread(self._scaler.scale, entries, max_side)
+        return entries
 
     async def record_result(self, result: Returned) -> Returned:
         """Record a call's result, once its files are stored. Returns it as callers see it, with references to them.

@@ -5,7 +5,16 @@ import time
 from regie import Agent
 from regie.live.steps import FirstToken
 from regie.wire.events import Citation, Progress, Text, Thinking, ToolResult, ToolUse
-from regie.wire.history import SERVER_CALLS, Answer, Block, public_citation, server_call_failed
+from regie.wire.history import (
+    SERVER_CALLS,
+    Answer,
+    Block,
+    Omission,
+    Why,
+    is_summary,
+    public_citation,
+    server_call_failed,
+)
 from regie_worker.loop.attempt import Attempt
 from regie_worker.model.message import DeltaKind
 
@@ -19,9 +28,12 @@ class TurnEvents:
         self._text: list[str] = []
         self._begun: set[DeltaKind] = set()
         self._characters, self._next_progress = 0, 0.0
-        earlier = (
-            block for entry in attempt.history.own_entries if isinstance(entry, Answer) for block in entry.content
-        )
+        answers = [entry for entry in attempt.history.own_entries if isinstance(entry, Answer)]
+        earlier = [block for answer in answers for block in answer.content]
+        self._said = next((b["text"] for b in reversed(earlier) if b["type"] == "text" and b["text"]), "")
+        self._is_resuming, self._text_blocks = True, 0
+        self.breaks: list[int] = []
+        """The text blocks that were sent with a blank line before them."""
         self._server_calls = {block["id"]: block["name"] for block in earlier if block["type"] in SERVER_CALLS}
 
     @property
@@ -31,6 +43,8 @@ class TurnEvents:
 
     def on_delta(self, kind: DeltaKind, piece: str) -> None:
         if kind == "text" and not self._agent.output:
+            if self._is_resuming:
+                piece = self._resume(piece)
             self._text.append(piece)
             self._journal.delta(Text, piece)
         elif kind == "text":
@@ -44,7 +58,11 @@ class TurnEvents:
             self._journal.step(FirstToken())  # Being urgent, it takes the delta along at once.
 
     def on_block(self, block: Block) -> None:
-        if block["type"] in SERVER_CALLS:
+        self._text_blocks += block["type"] == "text"
+        self._is_resuming |= block["type"] in SERVER_CALLS
+        if is_summary(block):
+            self._journal.emit(Omission(self._journal.run.id, Why.COMPACTED).event())
+        elif block["type"] in SERVER_CALLS:
             self._server_calls[block["id"]] = block["name"]
             self._journal.emit(ToolUse(block["id"], block["name"], block.get("input", {}), server=True))
         elif name := self._server_calls.get(block.get("tool_use_id", "")):
@@ -52,6 +70,14 @@ class TurnEvents:
         elif block["type"] == "text" and not self._agent.output:
             for citation in block.get("citations") or ():
                 self._journal.emit(Citation(block["text"], public_citation(citation)))
+
+    def _resume(self, piece: str) -> str:
+        """Set text that follows a tool apart from what was said before it, unless the model has left a gap itself."""
+        self._is_resuming, said = False, self.text or self._said
+        if not said or said.endswith((" ", "\n\n")) or piece.startswith("\n\n"):
+            return piece
+        self.breaks.append(self._text_blocks)
+        return "\n\n" + piece
 
     def _count(self, piece: str) -> None:
         """Structured output is shown only once it is valid. Until then, viewers learn that it grows."""

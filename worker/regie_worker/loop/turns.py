@@ -1,4 +1,4 @@
-"""One turn: a model call, reserved and streamed, and made again if it fails in passing."""
+"""One turn: a model call, reserved and streamed, and made again if it fails in passing or can be repaired."""
 
 from collections.abc import Awaitable
 from typing import Any, NamedTuple
@@ -10,20 +10,23 @@ from regie.live.records import Tokens
 from regie.live.steps import CloseTurn, OpenTurn, PromptCounted, Requeue, Retry
 from regie.runtime import tracing
 from regie.settings import Settings
-from regie.wire.history import Withdrawn
-from regie.wire.reasons import Reason
+from regie.wire.history import Omission, Why, files_made
+from regie.wire.views import FileView
 from regie_worker.loop.attempt import Attempt, Interrupted, failed
 from regie_worker.loop.turn_events import TurnEvents
 from regie_worker.model.definition import Request
-from regie_worker.model.failures import CROWDED, PASSING, UNACCEPTABLE, ModelError, backoff
+from regie_worker.model.failures import CROWDED, ModelError, backoff
 from regie_worker.model.message import MessageBuilder
 from regie_worker.model.prices import Prices
 from regie_worker.model.provider import Provider
+from regie_worker.model.recovery import Recovery
 
 log = structlog.get_logger()
 
 _TRICKLE = 4096
 """A larger chunk means that more is waiting to be read."""
+_SCHEMA_COMPILATION = 180
+"""Seconds that the API may take over an output's schema, before its first byte."""
 
 
 class Reply(NamedTuple):
@@ -31,50 +34,66 @@ class Reply(NamedTuple):
 
     message: MessageBuilder
     tokens: Tokens
-    shown_text: str
+    events: TurnEvents
     definition: str
+    files: list[FileView]
 
 
 class Turns:
     def __init__(self, provider: Provider, prices: Prices, settings: Settings) -> None:
         self._provider, self._prices, self._settings = provider, prices, settings
 
-    async def take(self, attempt: Attempt, number: int) -> Reply:
-        request = attempt.definition.request(
-            attempt.history.entries, attempt.brief.system, attempt.history.deleted_files
-        )
-        failures = 0
+    async def take(self, attempt: Attempt, number: int, *, tools_off: bool) -> Reply:
+        recovery, failures = Recovery(attempt.definition, attempt.run.id), 0
         while True:
-            await attempt.pass_gate(self._opening(attempt, request, number))
+            request = await attempt.request(recovery.omissions, tools_off=tools_off)
+            if recovery.foresee(request):
+                continue
+            max_tokens = await self._open(attempt, request, number)
             events = TurnEvents(attempt)
-            message = MessageBuilder(lambda usage: self._count_prompt(attempt, usage), events.on_delta, events.on_block)
+            message = MessageBuilder(
+                lambda usage: self._begin(attempt, recovery, usage), events.on_delta, events.on_block
+            )
             try:
-                tokens = await self._call(attempt, request, message, number)
-                return Reply(message, tokens, events.text, request.definition)
+                tokens = await self._call(attempt, request, max_tokens, message, number)
+                return Reply(message, tokens, events, request.definition, await self._fetch_files(attempt, message))
             except ModelError as error:
+                log.warning("model call failed", turn=number, **error.facts(), error_text=error.text)
+                if not message.usage and recovery.repair(error, request):
+                    attempt.journal.step(CloseTurn(unbilled=True, reset=recovery.failure or error.reason))
+                    continue
                 failures += 1
-                log.warning("model call failed", turn=number, reason=error.reason.value, error_text=str(error))
-                wait = self._recover(attempt, request, error, failures, unbilled=not message.usage)
+                wait = self._retry_in(attempt, error, failures, unbilled=not message.usage)
+                if wait is None:
+                    raise Interrupted(failed(recovery.failure or error.reason)) from None
             await attempt.rest(wait)
 
-    def _opening(self, attempt: Attempt, request: Request, number: int) -> OpenTurn:
-        model, max_tokens = attempt.definition.model, attempt.agent.max_tokens
-        prompt_tokens = min(request.prompt_tokens, self._prices.context_window(model))
-        return OpenTurn(
+    async def _open(self, attempt: Attempt, request: Request, number: int) -> int:
+        """Reserve the call. Returns the `max_tokens` that the budgets allow it."""
+        definition, model = attempt.definition, attempt.definition.model
+        prompt_tokens = min(request.prompt_tokens, definition.context_window)
+        opening = OpenTurn(
             number=number,
             model=model,
-            reservation=self._prices.worst_case(model, prompt_tokens, max_tokens),
+            reservation=self._prices.worst_case(model, prompt_tokens, definition.max_tokens),
             prompt=self._prices.bill(model, {"input_tokens": prompt_tokens}),
             output_price=self._prices.rates(model, prompt_tokens).output,
-            max_tokens=max_tokens,
+            max_tokens=definition.max_tokens,
+            least_max_tokens=definition.least_max_tokens,
         )
+        lowered = await attempt.pass_gate(opening)
+        return int(lowered.detail) if lowered else opening.max_tokens
 
-    def _count_prompt(self, attempt: Attempt, usage: dict[str, Any]) -> None:
+    def _begin(self, attempt: Attempt, recovery: Recovery, usage: dict[str, Any]) -> None:
+        for omission in recovery.accepted():
+            attempt.history.record_omission(omission)
         prompt = self._prices.bill(attempt.definition.model, usage | {"output_tokens": 0})
         attempt.journal.step(PromptCounted(prompt), urgent=False)
 
-    async def _call(self, attempt: Attempt, request: Request, message: MessageBuilder, number: int) -> Tokens:
-        model = attempt.definition.model
+    async def _call(
+        self, attempt: Attempt, request: Request, max_tokens: int, message: MessageBuilder, number: int
+    ) -> Tokens:
+        model, slow_start = attempt.definition.model, _SCHEMA_COMPILATION if attempt.agent.output else 0
 
         def feed(chunk: bytes) -> Awaitable[object] | None:
             message.feed(chunk)
@@ -82,7 +101,7 @@ class Turns:
 
         about = {"gen_ai.operation.name": "chat", "gen_ai.provider.name": "anthropic", "gen_ai.request.model": model}
         with tracing.span(f"chat {model}", {**about, "regie.turn": number}) as span:
-            await self._provider.stream(request.body, attempt.definition.headers, feed)
+            await self._provider.stream(request.body(max_tokens), request.headers, feed, slow_start=slow_start)
             message.end()
             tokens = self._prices.bill(model, message.usage)
             span.set_attribute("gen_ai.response.finish_reasons", [message.stop_reason])
@@ -91,25 +110,31 @@ class Turns:
         log.info("turn", turn=number, stop_reason=message.stop_reason, **msgspec.structs.asdict(tokens.as_usage()))
         return tokens
 
-    def _recover(
-        self, attempt: Attempt, request: Request, error: ModelError, failures: int, *, unbilled: bool
-    ) -> float:
-        """Close the failed call's turn. Returns the seconds until the next try, or raises if there is none here."""
-        settings, journal, model = self._settings, attempt.journal, attempt.definition.model
-        yields = attempt.run.background and error.reason in CROWDED
+    async def _fetch_files(self, attempt: Attempt, message: MessageBuilder) -> list[FileView]:
+        """Store the files that the model's code made, which the provider serves only to the holder of the model key."""
+        fetched = []
+        for file_id in files_made(message.content):
+            try:
+                file = await self._provider.download(file_id, self._settings.max_body_bytes)
+            except ModelError as error:
+                log.warning("a file cannot be fetched", **error.facts(), error_text=error.text)
+                attempt.history.record_omission(Omission(attempt.run.id, Why.FILE_LOST))
+            else:
+                fetched.append(await attempt.history.store_file(*file))
+        return fetched
+
+    def _retry_in(self, attempt: Attempt, error: ModelError, failures: int, *, unbilled: bool) -> float | None:
+        """Close the failed call's turn. Returns the seconds until the next try, or None if there is none."""
+        settings, journal = self._settings, attempt.journal
+        yields = attempt.run.background and error.reason in CROWDED and error.is_passing
         wait = backoff(error, failures + (attempt.run.retries if yields else 0), settings)
         has_patience = failures <= settings.model_retries and wait <= settings.max_retry_wait
-        if yields or (error.reason in PASSING and has_patience):
-            shared = min(wait, settings.max_retry_wait) if error.reason in CROWDED else 0
-            journal.step(CloseTurn(unbilled=unbilled, reset=error.reason))
-            journal.step(Retry(error.reason, model, round(shared * 1000)))
-            if yields:
-                raise Interrupted(Requeue("backoff"))
-            return wait
-
-        journal.step(CloseTurn(unbilled=unbilled))
-        if error.reason in UNACCEPTABLE:
-            attempt.history.record(Withdrawn(attempt.run.id))
-        # The API has no code for a prompt that is too long, so that is told by its size.
-        too_long = error.reason is Reason.REJECTED and request.prompt_tokens > self._prices.context_window(model)
-        raise Interrupted(failed(Reason.CONTEXT_WINDOW if too_long else error.reason))
+        if not (yields or (error.is_passing and has_patience)):
+            journal.step(CloseTurn(unbilled=unbilled))
+            return None
+        shared = min(wait, settings.max_retry_wait) if error.reason in CROWDED else 0
+        journal.step(CloseTurn(unbilled=unbilled, reset=error.reason))
+        journal.step(Retry(error.reason, attempt.definition.model, round(shared * 1000)))
+        if yields:
+            raise Interrupted(Requeue("backoff"))
+        return wait

@@ -1,7 +1,6 @@
 """An agent made ready to serve: its tools gathered, its definition checked, its requests built."""
 
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -10,24 +9,35 @@ import msgspec
 from regie import Agent, Tool
 from regie.live.fleet import AgentInfo
 from regie.wire.digests import digest
-from regie.wire.history import Answer, Block, Entry
+from regie.wire.history import Block, Entry
 from regie.wire.views import ToolInfo
+from regie_worker.model import sizes
+from regie_worker.model.capabilities import COMPACT, Capabilities
 from regie_worker.model.output import output_schema
 from regie_worker.model.prices import Prices
-from regie_worker.model.prompt import build_messages
+from regie_worker.model.prompt import ApiMessage, build_messages, current_container
 
 _BREAKPOINT = {"cache_control": {"type": "ephemeral"}}
-_WITHOUT_ADAPTIVE_THINKING = re.compile(r"claude-(3|(haiku|sonnet|opus)-4(-[015]\b|-\d{8}|$))")
-
-# High guesses, since they size a reservation.
-_BYTES_PER_TOKEN, _PDF_BYTES_PER_TOKEN, _IMAGE_TOKENS, _LINKED_DOCUMENT_TOKENS = 2.5, 20, 5000, 100_000
+_CACHE_LOOKS_BACK = 20
+"""Blocks. From a breakpoint the API finds no earlier prefix than that."""
+_USUAL_MAX_TOKENS, _LEAST_MAX_TOKENS = 32_000, 8192
+_COMPACT_BETA, _EDITING_BETA = "compact-2026-01-12", "context-management-2025-06-27"
+_COMPACT_AT, _LEAST_COMPACT_AT = 150_000, 50_000
 
 
 class Request(NamedTuple):
-    body: bytes
+    fields_json: bytes
+    """Its body, less `max_tokens`, which the budget has a say in."""
+    headers: dict[str, str]
+    messages: list[ApiMessage]
+    entries: Sequence[Entry]
+    """The entries that its messages were built from, and whose very blocks they hold."""
     prompt_tokens: int
     """An estimate from above."""
     definition: str
+
+    def body(self, max_tokens: int) -> bytes:
+        return b'{"max_tokens":%d,' % max_tokens + memoryview(self.fields_json)[1:]
 
 
 class Definition:
@@ -35,14 +45,25 @@ class Definition:
         self,
         agent: Agent,
         model: str,
+        capabilities: Capabilities,
         tools: Sequence[Tool[..., Any]],
         state: Any = None,
         instructions: Sequence[str] = (),
     ) -> None:
-        self.agent, self.model, self.state = agent, model, state
+        """Raises ValueError for an agent that the model would refuse."""
+        if problem := _problem(agent, model, capabilities):
+            raise ValueError(problem)
+        self.agent, self.model, self.state, self.context_window = agent, model, state, capabilities.context_window
         self.tools = {tool.name: tool for tool in tools}
         self.features = digest(sorted(one["type"] for one in agent.server_tools), sorted(agent.betas))
-        self.headers = {"anthropic-beta": ",".join(agent.betas)} if agent.betas else {}
+        usual = min(_USUAL_MAX_TOKENS, capabilities.max_tokens or _USUAL_MAX_TOKENS, self.context_window // 2)
+        self.max_tokens = agent.max_tokens or usual
+        self._edits = list((agent.context_management or {}).get("edits", ()))
+        self._compacts_by_itself = any(edit.get("type") == COMPACT for edit in self._edits)
+        self._compact_at = min(_COMPACT_AT, self.context_window * 3 // 4)
+        self.adds_compaction = (
+            agent.compact and capabilities.compaction and self._compact_at >= _LEAST_COMPACT_AT
+        ) and not self._compacts_by_itself
 
         # The cache matches a prefix of tools, system and messages, so the first two are fixed and in order.
         declared: list[Block] = [dict(one) for one in agent.server_tools]
@@ -58,30 +79,53 @@ class Definition:
         self._digest = digest(model, declared, self._system, self.features)
         options = {
             "model": model,
-            "max_tokens": agent.max_tokens,
             "stream": True,
             "tools": declared,
-            "thinking": _thinking(agent, model),
+            "thinking": _thinking(agent) if capabilities.adaptive_thinking else None,
             "output_config": _output_config(agent),
-            "context_management": dict(agent.context_management or {}),
             **_BREAKPOINT,
         }
         self._options = {name: msgspec.Raw(msgspec.json.encode(value)) for name, value in options.items() if value}
 
-    def request(self, entries: Sequence[Entry], extra_system: str | None, deleted_files: Sequence[str] = ()) -> Request:
-        definition = digest(self._digest, extra_system) if extra_system else self._digest
+    @property
+    def compacts(self) -> bool:
+        """Whether the API summarises a thread that grows long."""
+        return self.adds_compaction or self._compacts_by_itself
+
+    @property
+    def least_max_tokens(self) -> int:
+        """How far a budget that is nearly spent may lower `max_tokens`. An author's own figure stands."""
+        return self.agent.max_tokens or min(self.max_tokens, _LEAST_MAX_TOKENS)
+
+    def request(
+        self,
+        entries: Sequence[Entry],
+        *,
+        system: str | None = None,
+        deleted_files: Sequence[str] = (),
+        tools_off: bool = False,
+    ) -> Request:
+        """The request for the next model call. `system` is the caller's own system text."""
+        definition = digest(self._digest, system) if system else self._digest
         if deleted_files:  # A note stands where they were, and earlier thinking is bound to what stood there.
             definition = digest(definition, sorted(set(deleted_files)))
-        messages = build_messages(entries, definition, self.features)
-        body: dict[str, Any] = {**self._options, "messages": messages}
-        if system := self._system + ([{"type": "text", "text": extra_system}] if extra_system else []):
-            body["system"] = system
-        if container := _container(entries):
-            body["container"] = container
-        encoded = msgspec.json.encode(body)
-        media = [size for message in messages if message["role"] == "user" for size in _media(message["content"])]
-        text_bytes = len(encoded) - sum(size for size, _ in media)
-        return Request(encoded, round(text_bytes / _BYTES_PER_TOKEN) + sum(tokens for _, tokens in media), definition)
+        messages = build_messages(entries, definition, self.features, compacts=self.compacts)
+        container = current_container(entries, self.features)
+        edits, betas = self._edits, list(self.agent.betas)
+        if self.adds_compaction:
+            edits = [*edits, {"type": COMPACT, "trigger": {"type": "input_tokens", "value": self._compact_at}}]
+            betas += [] if _COMPACT_BETA in betas else [_COMPACT_BETA]
+        varying = {
+            "system": self._system + ([{"type": "text", "text": system}] if system else []),
+            "container": container and container.container,
+            "context_management": edits and {**(self.agent.context_management or {}), "edits": edits},
+            "tool_choice": tools_off and "tools" in self._options and {"type": "none"},
+            "messages": _with_breakpoint(messages),
+        }
+        encoded = msgspec.json.encode(self._options | {name: value for name, value in varying.items() if value})
+        asked = [block for message in messages if message["role"] == "user" for block in message["content"]]
+        headers = {"anthropic-beta": ",".join(betas)} if betas else {}
+        return Request(encoded, headers, messages, entries, sizes.tokens(asked, len(encoded)), definition)
 
     def info(self, prices: Prices, *, scripted: bool) -> AgentInfo:
         agent = self.agent
@@ -93,21 +137,36 @@ class Definition:
             output_schema=agent.output.model_json_schema() if agent.output else None,
             allow_system=agent.allow_system,
             disconnect_grace=agent.disconnect_grace,
-            least_reservation=prices.worst_case(self.model, 0, agent.max_tokens),
+            least_reservation=prices.worst_case(self.model, 0, self.least_max_tokens),
             scripted=scripted,
         )
+
+
+def _problem(agent: Agent, model: str, can: Capabilities) -> str | None:
+    if agent.effort and agent.effort not in can.efforts:
+        return f"{model} does not take effort={agent.effort!r}" + (
+            f", only {', '.join(can.efforts)}" if can.efforts else ""
+        )
+    if agent.max_tokens and can.max_tokens and agent.max_tokens > can.max_tokens:
+        return f"max_tokens may be {can.max_tokens} at most on {model}"
+    if agent.max_tokens and agent.max_tokens >= can.context_window:
+        return f"max_tokens leaves no room in the context window of {model}"
+    if agent.output and not can.structured_outputs:
+        return f"{model} has no structured output"
+    for edit in (agent.context_management or {}).get("edits", ()):
+        beta = _COMPACT_BETA if str(edit.get("type")).startswith("compact") else _EDITING_BETA
+        family = beta.partition("-2")[0]
+        if not any(given.startswith(family) for given in agent.betas):
+            return f"context_management with {edit.get('type')} needs betas=[{beta!r}]"
+    return None
 
 
 def _name(declared: Block) -> str:
     return str(declared.get("name", declared.get("type")))
 
 
-def _thinking(agent: Agent, model: str) -> Block | None:
-    if not _WITHOUT_ADAPTIVE_THINKING.search(model):
-        return {"type": "adaptive", "display": "summarized"} if agent.show_thinking else {"type": "adaptive"}
-    if agent.effort and "opus-4-5" not in model:
-        raise ValueError(f"{model} does not take effort")
-    return None
+def _thinking(agent: Agent) -> Block:
+    return {"type": "adaptive", "display": "summarized"} if agent.show_thinking else {"type": "adaptive"}
 
 
 def _output_config(agent: Agent) -> Block:
@@ -117,27 +176,10 @@ def _output_config(agent: Agent) -> Block:
     return config
 
 
-def _container(entries: Sequence[Entry]) -> str | None:
-    """Where code that the model started in this run is waiting for tool results."""
-    for entry in reversed(entries):
-        if entry.run != entries[-1].run:
-            break
-        if isinstance(entry, Answer) and entry.container:
-            return entry.container
-    return None
-
-
-def _media(blocks: list[Block]) -> Iterator[tuple[int, int]]:
-    """The bytes and the likely tokens of each image and PDF, whose size says little about its tokens."""
-    for block in blocks:
-        match block:
-            case {"type": "text"}:
-                pass
-            case {"type": "image", "source": source}:
-                yield len(source.get("data", "")), _IMAGE_TOKENS
-            case {"type": "document", "source": {"type": "base64", "data": data}}:
-                yield len(data), _IMAGE_TOKENS + len(data) // _PDF_BYTES_PER_TOKEN
-            case {"type": "document", "source": {"type": "url"}}:
-                yield 0, _LINKED_DOCUMENT_TOKENS
-            case {"type": "tool_result", "content": list(content)}:
-                yield from _media(content)
+def _with_breakpoint(messages: list[ApiMessage]) -> list[ApiMessage]:
+    """The messages with a breakpoint where the last request ended, if that is too far back for the cache to find."""
+    back = 2 if messages[-1]["role"] == "assistant" else 3
+    if len(messages) < back or sum(len(one["content"]) for one in messages[1 - back :]) < _CACHE_LOOKS_BACK:
+        return messages
+    *before, last = messages[-back]["content"]
+    return [*messages[:-back], {"role": "user", "content": [*before, last | _BREAKPOINT]}, *messages[1 - back :]]

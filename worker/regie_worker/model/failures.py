@@ -1,6 +1,9 @@
-"""How a model call fails, and what to do about it: the one retry policy, before and after HTTP 200."""
+"""How a model call fails: what the provider's error means, and the one retry policy, before and after HTTP 200."""
 
 import random
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 from regie.settings import Settings
@@ -8,6 +11,7 @@ from regie.wire.reasons import Reason
 
 _BY_TYPE = {
     "invalid_request_error": Reason.REJECTED,
+    "exceed_context_size_error": Reason.REJECTED,
     "request_too_large": Reason.TOO_LARGE,
     "authentication_error": Reason.AUTH,
     "permission_error": Reason.AUTH,
@@ -28,32 +32,72 @@ _BY_STATUS = {
     429: Reason.RATE_LIMITED,
     529: Reason.OVERLOADED,
 }
+# An empty balance and a limit that the account's owner set come as a plain 400, and are known only by their text.
+_OF_THE_ACCOUNT = (
+    (re.compile(r"credit balance|API usage limits?|spend[ _]limit|billing|billable", re.I), Reason.BILLING),
+    (re.compile(r"organization_on_hold|organization has been disabled", re.I), Reason.AUTH),
+)
+_WORD = re.compile(r"[\w.:-]{1,80}", re.ASCII)
 
 CROWDED = frozenset({Reason.RATE_LIMITED, Reason.OVERLOADED})
 """The provider wants less traffic, from every worker."""
-PASSING = CROWDED | {Reason.UNAVAILABLE, Reason.STALLED}
-"""Worth another try."""
-UNACCEPTABLE = frozenset({Reason.REJECTED, Reason.TOO_LARGE})
-"""The same content would fail again, in this run and in every later one on the thread."""
+_PASSING = CROWDED | {Reason.UNAVAILABLE, Reason.STALLED}
 
 
+@dataclass(eq=False)
 class ModelError(Exception):
-    """Its message may quote the provider, and never reaches a caller."""
+    """A model call that failed. `text` may quote the provider or a user, and never reaches a caller."""
 
-    def __init__(self, reason: Reason, message: str, retry_after: float = 0) -> None:
-        super().__init__(message)
-        self.reason = reason
-        self.retry_after = retry_after
+    reason: Reason
+    text: str
+    status: int | None = None
+    type: str | None = None
+    details: dict[str, Any] = field(default_factory=dict)
+    headers: Mapping[str, str] = field(default_factory=dict)
 
     @classmethod
-    def from_body(cls, body: Any, status: int = 200, retry_after: str | None = None) -> Self:
-        error = body.get("error") if isinstance(body, dict) else None
-        error = error if isinstance(error, dict) else {}
-        reason = _BY_STATUS.get(status) or _BY_TYPE.get(error.get("type", ""), Reason.UNAVAILABLE)
-        if str((error.get("details") or {}).get("error_code")).endswith("spend_limit_reached"):
-            reason = Reason.BILLING
-        seconds = float(retry_after) if retry_after and retry_after.replace(".", "", 1).isdecimal() else 0
-        return cls(reason, f"HTTP {status}: {error.get('type')}: {error.get('message')}", seconds)
+    def from_body(cls, body: Any, status: int = 200, headers: Mapping[str, str] | None = None) -> Self:
+        """From the API's error, or from the little of it that a proxy passes on."""
+        error = body.get("error", body) if isinstance(body, dict) else body
+        error = error if isinstance(error, dict) else {"message": error}
+        kind, details = str(error.get("type")), error.get("details")
+        details = details if isinstance(details, dict) else {}
+        text = str(error.get("message") or error.get("Message") or error.get("detail") or "")
+        reason = _BY_STATUS.get(status) or _BY_TYPE.get(kind, Reason.UNAVAILABLE)
+        # A message that names a place in the request is about its content, which it may quote.
+        told = f"{details.get('error_code')} {'' if re.match(r'(messages|tools|system)[.:]', text) else text}"
+        reason = next((meaning for pattern, meaning in _OF_THE_ACCOUNT if pattern.search(told)), reason)
+        return cls(reason, text, status, kind if "type" in error else None, details, headers or {})
+
+    def __str__(self) -> str:
+        return self.text
+
+    @property
+    def code(self) -> str | None:
+        return self.details.get("error_code")
+
+    @property
+    def is_passing(self) -> bool:
+        """Whether the same request is worth another try."""
+        advice = self.headers.get("x-should-retry", "").lower() if self.status != 200 else ""
+        return advice == "true" or (advice != "false" and self.reason in _PASSING)
+
+    @property
+    def retry_after(self) -> float:
+        for name, seconds in (("retry-after-ms", 0.001), ("retry-after", 1)):
+            if (value := self.headers.get(name, "").strip()).replace(".", "", 1).isdecimal():
+                return float(value) * seconds
+        return 0
+
+    def facts(self) -> dict[str, object]:
+        """What may always be logged. Anything but a short word could be text of a user's, and is left out."""
+        words = {
+            "error_type": self.type,
+            "error_code": self.code,
+            "provider_request_id": self.headers.get("request-id"),
+        }
+        safe = {name: word if _WORD.fullmatch(str(word)) else None for name, word in words.items()}
+        return {"reason": self.reason.value, "status": self.status, **safe}
 
 
 def backoff(error: ModelError, failures: int, settings: Settings) -> float:

@@ -1,8 +1,10 @@
 """Builds the model's message from the bytes of its stream. No I/O, and no block is changed on the way."""
 
 from collections.abc import Callable
+from datetime import datetime
 from typing import Any, Literal
 
+from regie.live.records import TOKEN_COUNTS
 from regie.wire import jsontext
 from regie.wire.history import Block
 from regie.wire.reasons import Reason
@@ -24,11 +26,18 @@ class MessageBuilder:
         self.usage: dict[str, Any] = {}
         self.stop_reason = ""
         self.container: str | None = None
+        self.container_expires: float | None = None
+        self.cut_calls: list[str] = []
         self._on_start, self._on_delta, self._on_block = on_start, on_delta, on_block
         self._open: dict[int, tuple[Block, dict[DeltaKind, list[str]]]] = {}
         self._unended_line: list[bytes] = []
         self._stopped = False
         self._input_is_cut = False
+
+    @property
+    def context_tokens(self) -> int:
+        """How many tokens the conversation has with this message."""
+        return sum(self.usage.get(name, 0) for name in TOKEN_COUNTS)
 
     def feed(self, chunk: bytes) -> None:
         # Every event is one `data:` line that repeats the event's name, so other lines need no reading.
@@ -70,7 +79,9 @@ class MessageBuilder:
             case "content_block_stop":
                 self._close(event["index"], incomplete=bool(event.get("incomplete")))
             case "message_start":
-                self._update(event["message"], event["message"]["usage"])
+                if self.usage:
+                    raise ModelError(Reason.UNAVAILABLE, "the stream began a second message")
+                self._update(event["message"], {"input_tokens": 0, **event["message"]["usage"]})
                 self._on_start(self.usage)
                 for index, block in enumerate(event["message"]["content"]):
                     self._begin(index, block)
@@ -92,6 +103,7 @@ class MessageBuilder:
         block, pieces = self._open.pop(index)
         if incomplete and block["type"] != "text":  # Text stays, because the caller has seen it.
             self.content.remove(block)
+            self.cut_calls += [block["name"]] if block["type"] == "tool_use" else []
             return
         for kind, parts in pieces.items():
             if kind != "partial_json":
@@ -107,6 +119,7 @@ class MessageBuilder:
         self.stop_reason = fields.get("stop_reason") or self.stop_reason
         if container := fields.get("container"):
             self.container = container["id"]
+            self.container_expires = (at := container.get("expires_at")) and datetime.fromisoformat(at).timestamp()
         self.usage |= {name: count for name, count in usage.items() if count is not None}  # They are cumulative.
 
 

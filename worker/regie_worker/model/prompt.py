@@ -1,7 +1,7 @@
 """From a thread's entries to messages that the API accepts, whatever interrupted the thread. No I/O.
 
-Appending entries never changes the messages before the last answer, which the prompt cache and the
-signatures of thinking blocks both depend on.
+Appending entries, other than omissions and summaries, never changes the messages before the last answer, which the
+prompt cache and the signatures of thinking blocks both depend on.
 """
 
 from collections.abc import Iterable, Sequence
@@ -9,6 +9,7 @@ from itertools import groupby
 from typing import Literal, TypedDict
 
 from regie.wire.history import (
+    CUT_SHORT,
     PAUSED,
     SERVER_CALLS,
     THINKING,
@@ -18,15 +19,21 @@ from regie.wire.history import (
     Exchange,
     Moment,
     Note,
+    Omission,
     Partial,
     Question,
     ToolCall,
+    Why,
     Withdrawn,
     moments,
+    summary_of,
 )
 
 NOT_RUN = "The call did not run, because the run was stopped first."
 OUTCOME_UNKNOWN = "The call was started and then interrupted, so its outcome is unknown: it may have taken effect."
+TRIMMED = "[The oldest messages of this conversation are left out, because it is too long.]"
+SUMMARISED = "[The conversation so far is in the summary that follows.]"
+CONTAINER_EXPIRED = "[The container in which your code ran has expired, and its files are gone.]"
 WITHHELD = "The call ended, and need not be made again, but its result could not be sent to you."
 
 
@@ -35,9 +42,17 @@ class ApiMessage(TypedDict):
     content: list[Block]
 
 
-def build_messages(entries: Sequence[Entry], definition: str, features: str) -> list[ApiMessage]:
-    """The messages for the next call of the run that made the last entry, under the agent with these digests."""
+def build_messages(
+    entries: Sequence[Entry], definition: str, features: str, *, compacts: bool = True
+) -> list[ApiMessage]:
+    """The messages for the next call of the run that made the last entry, under the agent with these digests.
+
+    `entries` have had their omissions applied. `compacts` says whether the request may hold a compaction block.
+    """
     messages: list[ApiMessage] = []
+    if any(isinstance(entry, Omission) and entry.trims for entry in entries):
+        _say(messages, "user", [_text(TRIMMED)])
+    context = None  # The last text of the agent's `context` that the messages hold.
     for run, group in groupby(list(moments(entries)), key=_run_of):
         happened = list(group)
         stranded = set() if run == entries[-1].run else _unanswered_server_calls(happened)
@@ -46,20 +61,40 @@ def build_messages(entries: Sequence[Entry], definition: str, features: str) -> 
             match moment:
                 case Question():
                     _say(messages, "user", moment.content)
-                case Note():
-                    _say(messages, "user", [_text(moment.text)])
+                case Note(text=text) if moment.is_correction or text != context:
+                    context = context if moment.is_correction else text
+                    _say(messages, "user", [_text(text)])
                 case Partial():
                     _say(messages, "assistant", [_text(moment.text)])
                 case Withdrawn():
+                    context = None
                     _withdraw(messages)
-                case Exchange(answer) if answer.features != features:
-                    _exchange(messages, moment, _portable(messages, answer), keep_thinking=False)
+                case Omission(why=Why.CONTAINER_EXPIRED):
+                    _say(messages, "user", [_text(CONTAINER_EXPIRED)])
                 case Exchange(answer):
-                    blocks = [block for block in answer.content if not (stranded and _belongs_to(stranded, block))]
-                    prefix_changed |= len(blocks) < len(answer.content)
-                    is_bound = answer.definition == definition and not prefix_changed
-                    _exchange(messages, moment, blocks, keep_thinking=is_bound)
+                    blocks, summary = answer.content, summary_of(answer)
+                    if summary is not None:  # It stands for all that came before it.
+                        blocks, context, prefix_changed = blocks[summary:], None, False
+                        messages[:] = [{"role": "user", "content": [_text(SUMMARISED)]}]
+                    if answer.features != features or (not compacts and any(b["type"] == "compaction" for b in blocks)):
+                        _exchange(messages, moment, _portable(messages, answer), keep_thinking=False)
+                        continue
+                    kept = [block for block in blocks if not (stranded and _belongs_to(stranded, block))]
+                    prefix_changed |= len(kept) < len(blocks)
+                    _exchange(
+                        messages, moment, kept, keep_thinking=answer.definition == definition and not prefix_changed
+                    )
     return messages
+
+
+def current_container(entries: Sequence[Entry], features: str) -> Answer | None:
+    """The answer that names the container in which the model's code last ran, unless that is gone."""
+    for entry in reversed(entries):
+        if isinstance(entry, Omission) and entry.why is Why.CONTAINER_EXPIRED:
+            return None
+        if isinstance(entry, Answer) and entry.container:
+            return entry if entry.features == features else None
+    return None
 
 
 def _exchange(messages: list[ApiMessage], exchange: Exchange, blocks: list[Block], *, keep_thinking: bool) -> None:
@@ -74,6 +109,13 @@ def _exchange(messages: list[ApiMessage], exchange: Exchange, blocks: list[Block
     _say(messages, "assistant", said)
     if exchange.calls:
         _say(messages, "user", [_result(exchange.calls[b["id"]]) for b in said if b["type"] == "tool_use"])
+    elif unrun := [b["name"] for b in exchange.answer.content if b["type"] == "tool_use"] + exchange.answer.cut_calls:
+        why = (
+            "was cut off at the limit of tokens"
+            if exchange.answer.stop_reason in CUT_SHORT
+            else "came as the run ended"
+        )
+        _say(messages, "user", [_text(f"[Your call of {', '.join(unrun)} {why}, and did not run.]")])
 
 
 def _result(call: ToolCall) -> Block:

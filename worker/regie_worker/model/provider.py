@@ -1,18 +1,25 @@
-"""The connection to the model: one client for the whole worker, streaming raw bytes."""
+"""The connection to the model's provider: one client for the whole worker, streaming raw bytes."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
+from urllib.parse import quote
 
 import anthropic
 import httpx2
+import structlog
 
 from regie.errors import SetupError
 from regie.wire.reasons import Reason
 from regie_worker.model.failures import ModelError
 
+log = structlog.get_logger()
+
 Feed = Callable[[bytes], Awaitable[object] | None]
 """Takes a piece of the response, and may return what to wait for before the next is read."""
+
+_DESCRIBE_TIMEOUT = 5
 
 
 class Provider:
@@ -33,25 +40,46 @@ class Provider:
         if not (self._client.api_key or self._client.auth_token or self._client.credentials):
             raise SetupError("A worker needs ANTHROPIC_API_KEY. To try Régie without one, run `regie dev`.")
         self._stall_timeout = stall_timeout
+        self._described: dict[str, Any] = {}
 
     async def aclose(self) -> None:
         await self._client.close()
 
-    async def stream(self, body: bytes, headers: Mapping[str, str], feed: Feed) -> None:
-        """Give `feed` the response as it arrives. Cancelling this closes the connection."""
-        try:
-            async with asyncio.timeout(self._stall_timeout) as stall:
-                await self._read(await self._send(body, headers), feed, stall)
-        except TimeoutError:
-            raise ModelError(Reason.STALLED, f"no byte for {self._stall_timeout} s") from None
-        except anthropic.APIStatusError as error:
-            raise ModelError.from_body(
-                error.body, error.status_code, error.response.headers.get("retry-after")
-            ) from None
-        except (anthropic.APIConnectionError, httpx2.RequestError) as error:
-            raise ModelError(Reason.UNAVAILABLE, repr(error.__cause__ or error)) from None
-        except anthropic.CredentialsError as error:
-            raise ModelError(Reason.AUTH, str(error)) from None
+    async def describe(self, model: str) -> Any:
+        """What the Models API says of a model, or None if it says nothing, as behind a proxy."""
+        if model not in self._described:
+            try:
+                with _as_model_errors():
+                    async with asyncio.timeout(_DESCRIBE_TIMEOUT):
+                        self._described[model] = await self._client.get(f"/v1/models/{quote(model)}", cast_to=object)
+            except ModelError as error:
+                log.info(
+                    "the Models API does not describe the model, so long threads are trimmed",
+                    model=model,
+                    **error.facts(),
+                )
+                self._described[model] = None
+        return self._described[model]
+
+    async def download(self, file_id: str, most_bytes: int) -> tuple[str, str, bytes]:
+        """The name, media type and content of a file that the provider keeps."""
+        with _as_model_errors():
+            async with asyncio.timeout(self._stall_timeout):
+                about = await self._client.files.retrieve_metadata(file_id)
+                if about.size_bytes > most_bytes:
+                    raise ModelError(Reason.TOO_LARGE, f"the file has {about.size_bytes} bytes")
+                return about.filename, about.mime_type, await (await self._client.files.download(file_id)).read()
+
+    async def stream(self, body: bytes, headers: Mapping[str, str], feed: Feed, *, slow_start: float = 0) -> None:
+        """Give `feed` the response as it arrives, which may begin `slow_start` seconds late. Cancelling closes it."""
+        with _as_model_errors():
+            async with asyncio.timeout(self._stall_timeout + slow_start) as stall:
+                response = await self._send(body, headers)
+                try:
+                    await self._read(response, feed, stall)
+                except ModelError as error:
+                    error.headers = response.headers
+                    raise
 
     async def _send(self, body: bytes, headers: Mapping[str, str]) -> httpx2.Response:
         stream = await self._client.post(
@@ -69,10 +97,24 @@ class Provider:
         clock, step, next_step = asyncio.get_running_loop().time, self._stall_timeout / 20, 0.0
         try:
             async for chunk in response.aiter_bytes():
-                if read_delay := feed(chunk):
-                    await read_delay
+                if delay := feed(chunk):
+                    await delay
                 if (now := clock()) > next_step:
                     next_step = now + step
                     stall.reschedule(next_step + self._stall_timeout)
         finally:
             await response.aclose()
+
+
+@contextmanager
+def _as_model_errors() -> Iterator[None]:
+    try:
+        yield
+    except TimeoutError:
+        raise ModelError(Reason.STALLED, "no byte came in time") from None
+    except anthropic.APIStatusError as error:
+        raise ModelError.from_body(error.body, error.status_code, error.response.headers) from None
+    except anthropic.CredentialsError as error:
+        raise ModelError(Reason.AUTH, str(error)) from None
+    except (anthropic.APIError, httpx2.RequestError) as error:
+        raise ModelError(Reason.UNAVAILABLE, repr(error.__cause__ or error)) from None

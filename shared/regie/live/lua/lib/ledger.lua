@@ -34,6 +34,16 @@ function ledger.over_budget(run, amount)
   end
 end
 
+-- The most that one call should reserve: what leaves other runs half of all that is unspent of each budget.
+function ledger.spare(run)
+  local spare = math.huge
+  for _, account in ipairs(accounts_of(run, clock.today)) do
+    local held = call('HMGET', account.key, 'spent', 'reserved')
+    spare = math.min(spare, (account.usd * NANO - (tonumber(held[1]) or 0)) / 2 - (tonumber(held[2]) or 0))
+  end
+  return spare
+end
+
 -- Adds to what the run's accounts have reserved and spent on that day.
 function ledger.book(run, day, reserved, spent)
   for _, account in ipairs(accounts_of(run, day)) do

@@ -22,12 +22,24 @@ function STEPS.record(run, step)
   record.add_entry(run, step.entry_json)
 end
 
+-- Lowers a call's `max_tokens` to what the budgets can spare, if it may be lowered. Returns whether it was.
+local function lower_max_tokens(run, step)
+  local leeway = step.max_tokens - (step.least_max_tokens or step.max_tokens)
+  if leeway == 0 or step.output_price == 0 then return false end
+  local cut = math.min(math.ceil((step.reservation - ledger.spare(run)) / step.output_price), leeway)
+  if cut <= 0 then return false end
+  step.max_tokens, step.reservation = step.max_tokens - cut, math.ceil(step.reservation - cut * step.output_price)
+  return true
+end
+
 function STEPS.open_turn(run, step)
   if run.cancel_at then return 'unwatched' end
   if call('EXISTS', key('backoff', step.model)) == 1 then return 'backoff' end
+  local is_lowered = lower_max_tokens(run, step)
   local over = ledger.over_budget(run, step.reservation)
   if over then return 'over_budget', over.refusal.limit end
   turn.open(run, step)
+  if is_lowered then return 'lowered', int(step.max_tokens) end
 end
 
 function STEPS.prompt_counted(run, step)
