@@ -30,7 +30,7 @@ def _performance(results: dict[str, Result]) -> dict[str, str]:
 def _sizing(results: dict[str, Result]) -> dict[str, str]:
     sections = (
         ("capacity", "costs", sizing.capacity),
-        ("redis-memory", "costs", sizing.redis_memory),
+        ("storage", "costs", sizing.storage),
         ("process-memory", "slow", sizing.process_memory),
     )
     figures = {name: result.report.figures for name, result in results.items()}

@@ -15,6 +15,7 @@ from msgspec import Struct
 from bench.report import Report
 from bench.rig.meter import CORES
 from regie.runtime import local_redis
+from tests.support import postgres
 
 FOLDER = Path(__file__).with_name("results")
 
@@ -57,9 +58,13 @@ def _foreign_cpu() -> float:
 
 def _machine() -> str:
     named = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    version = subprocess.check_output([local_redis.executable(), "--version"], text=True)
     processor = named[1] if named else platform.machine()
     return (
         f"{CORES} cores ({processor}), {psutil.virtual_memory().total / 2**30:.0f} GiB, "
-        f"Python {platform.python_version()}, Redis {re.findall(r'v=([0-9.]+)', version)[0]}"
+        f"Python {platform.python_version()}, Redis {_version(local_redis.executable())}, "
+        f"Postgres {_version(postgres.program('postgres'))}"
     )
+
+
+def _version(program: str) -> str:
+    return re.findall(r"[0-9]+\.[0-9.]+", subprocess.check_output([program, "--version"], text=True))[0]

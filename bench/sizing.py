@@ -1,6 +1,6 @@
 """The sizing page's tables, worked out from the `costs` and `slow` measures."""
 
-from bench.measures.costs import DELTA, MEMORY, THREAD_RUN
+from bench.measures.costs import DELTA, DELTA_CHARACTERS, DISK, MEMORY, NEXT_RUN, THREAD_RUN
 from bench.report import amount
 from bench.rig.cue import RATE
 from bench.tables import table
@@ -8,12 +8,12 @@ from regie.settings import DAY, Settings
 
 HEADROOM = 0.5
 """The share of a core to plan for."""
-ANSWER_DELTAS = 500
+ANSWER_DELTAS, THREAD_ANSWERS = 500, 5
 
 
 def capacity(costs: dict[str, float]) -> str:
     rows = []
-    for role in ("gateway", "worker", "Redis"):
+    for role in ("gateway", "worker", "Redis", "Postgres"):
         answer = _per_answer(costs, role) / 1e6
         runs_a_second = HEADROOM / answer
         rows.append({
@@ -35,17 +35,24 @@ def process_memory(kilobytes_each: dict[str, float]) -> str:
     ])  # fmt: skip
 
 
-def redis_memory(costs: dict[str, float]) -> str:
-    log_days, run_days = (Settings.model_fields[name].default / DAY for name in ("log_retention", "run_retention"))
-    logs, records = costs[f"{DELTA}/{MEMORY}"] * ANSWER_DELTAS, costs[f"{THREAD_RUN}/{MEMORY}"]
-    return table([
+def storage(costs: dict[str, float]) -> str:
+    log_days = Settings.model_fields["log_retention"].default / DAY
+    record = costs[f"{NEXT_RUN}/{DISK}"]
+    thread, text = costs[f"{THREAD_RUN}/{DISK}"] - record, 2 * ANSWER_DELTAS * DELTA_CHARACTERS
+    rows = [
         {
             "answers a day": amount(answers),
-            "event logs, for an hour": amount(answers * log_days * logs / 1e6, "MB"),
-            "runs' records, for 7 days": amount(answers * run_days * records / 1e6, "MB"),
+            "Redis holds": amount(answers * log_days * _per_answer(costs, MEMORY) / 1e6, "MB"),
+            "the database gains in a day: records": amount(answers * (record + thread / THREAD_ANSWERS) / 1e6, "MB"),
+            "and answers' text": amount(answers * text / 1e6, "MB"),
         }
         for answers in (10_000, 100_000, 1_000_000)
-    ])  # fmt: skip
+    ]
+    return (
+        f"{table(rows)}\n\nWithout text, a run on a thread takes {_roughly(record)} bytes in the database, and the "
+        f"thread itself {_roughly(thread)}. Here a thread has {THREAD_ANSWERS} answers, each of "
+        f"{ANSWER_DELTAS * DELTA_CHARACTERS:,} characters, counted before compression."
+    )
 
 
 def _per_answer(costs: dict[str, float], name: str) -> float:

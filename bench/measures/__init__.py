@@ -1,7 +1,7 @@
 """One module for each measure, with `async def measure(model, plan) -> Report`."""
 
 SETS = {
-    "core": ("cpu", "held", "first", "slow", "hangup", "burst"),
+    "core": ("cpu", "held", "first", "history", "slow", "hangup", "burst"),
     "wide": ("protocols", "sizes", "viewers", "upload", "operators", "commands"),
     "scale": ("workers", "costs"),
 }

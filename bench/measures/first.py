@@ -50,8 +50,10 @@ async def _first_delta(server: Server) -> int:
 
 
 async def _one_delta_runs(server: Server) -> dict[str, float]:
+    await server.settle()
     await asyncio.sleep(_REST_SECONDS)
     with Meter(server) as meter:
         await repeat(_RUNS_A_ROUND, lambda _: stream(server.run(Cue())), at_once=1)
         await asyncio.sleep(_REST_SECONDS)  # What a server does after the response counts too.
+        await server.settle()
     return meter.roles

@@ -23,7 +23,9 @@ class _Case(NamedTuple):
 
 
 async def measure(model: Model, plan: Plan) -> Report:
-    report = Report(conditions=f"The median time and the mean CPU of {_TIMES} requests, to their last byte.")
+    report = Report(
+        conditions=f"The median time and the mean CPU of {_TIMES} requests, to their last byte; CPU includes archiving."
+    )
     async with regie(model) as server:
         for cases in (_tools, _documents, _long_threads, _many_threads):
             report.rows += [await _time(server, case) async for case in cases(server, plan)]
@@ -36,8 +38,10 @@ async def measure(model: Model, plan: Plan) -> Report:
 
 
 async def _time(server: Server, case: _Case) -> dict[str, str]:
+    await server.settle()
     with Meter(server) as meter:
         exchanges = await repeat(_TIMES, lambda _: case.send(case.request), at_once=1)
+        await server.settle()
     by_role = {role: used * 1000 / _TIMES for role, used in meter.roles.items()}
     return {
         "request": case.what,

@@ -16,7 +16,7 @@ _CLIENTS, _VISIT_SECONDS = 40, 2
 _PERIODS, _SAMPLES_A_PERIOD = 10, 10
 _RETENTION_SECONDS = 10
 _MOST_GROWTH_PERCENT = 5
-_REDIS_DATA = "Redis's data"
+_REDIS_DATA, _ROWS = "Redis's data", "the database's rows"
 
 
 async def measure(model: Model, plan: Plan) -> Report:
@@ -27,19 +27,20 @@ async def measure(model: Model, plan: Plan) -> Report:
         offsets = (number / _CLIENTS * _VISIT_SECONDS for number in range(_CLIENTS))
         periods, *_ = await asyncio.gather(sampling, *(_client(server, visits, at, sampling.done) for at in offsets))
         await asyncio.sleep(_RETENTION_SECONDS + 2)
-        keys = await server.redis_lasting_keys()
+        keys, rows = await server.redis_lasting_keys(), await server.database_rows()
 
     report = Report(
         conditions=f"{next(visits):,} visits of four runs each. Resident memory, the median of each period; growth is "
-        f"from the third period to the last. Once the retention had passed, {keys:,} keys with no expiry remained."
+        f"from the third period to the last. Once the retention had passed, {keys:,} keys with no expiry "
+        f"and {rows:,} rows remained."
     )
     for number, period in enumerate(periods, 1):
-        sizes = {name: amount(size / 1e6, "MB") for name, size in period.items()}
+        sizes = {
+            name: amount(round(size)) if name == _ROWS else amount(size / 1e6, "MB") for name, size in period.items()
+        }
         report.rows.append({"until": amount(round(number * seconds / _PERIODS), "s"), **sizes})
     for name, size in periods[-1].items():
-        report.at_most(
-            f"Growth of memory in the soak: {name}", (size / periods[2][name] - 1) * 100, _MOST_GROWTH_PERCENT, "%"
-        )
+        report.at_most(f"Growth in the soak: {name}", (size / periods[2][name] - 1) * 100, _MOST_GROWTH_PERCENT, "%")
     return report
 
 
@@ -49,14 +50,16 @@ async def _sample(server: Regie, period_seconds: float) -> list[dict[str, float]
 
     async def read() -> dict[str, float]:
         await asyncio.sleep(next(moments) - time.monotonic())
-        return server.group.by_role(resident_bytes) | {_REDIS_DATA: await server.redis_data_bytes()}
+        resident = server.group.by_role(resident_bytes)
+        del resident["Postgres"]  # It is meant to grow, until its cache is full.
+        return resident | {_REDIS_DATA: await server.redis_data_bytes(), _ROWS: await server.database_rows()}
 
     periods = [[await read() for _ in range(_SAMPLES_A_PERIOD)] for _ in range(_PERIODS)]
     return [{name: statistics.median(sample[name] for sample in period) for name in period[0]} for period in periods]
 
 
 async def _client(server: Regie, visits: Iterator[int], offset: float, enough: Callable[[], bool]) -> None:
-    """At a fixed pace, so that what Redis is meant to keep stays the same size."""
+    """At a fixed pace, so that what is meant to be kept stays the same size."""
     due = time.monotonic() + offset
     while not enough():
         await asyncio.sleep(due - time.monotonic())

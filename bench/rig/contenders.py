@@ -1,24 +1,32 @@
-"""The paced model and the three contenders, as running processes."""
+"""The paced model and the contenders, as running processes."""
 
 import itertools
+import os
 import sys
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from typing import Any
 
+from sqlalchemy import func, select, text
+
 from bench.rig.client import Request, call, stream
 from bench.rig.cue import Cue
 from bench.rig.processes import ROOT, Group
-from regie.live import fleet
+from regie.db import tables
+from regie.live import fleet, outbox
 from regie.runtime import children
 from regie.runtime.local_redis import LocalRedis
 from regie.settings import Settings
-from regie.store import Store, credentials, tenants
+from regie.store import Store, credentials, pairing, tenants
 from tests.support.ports import free_port
+from tests.support.postgres import Postgres
+from tests.support.release import COMMIT, released
 
 REGIE, RECIPE, PEER = "Régie", "recipe", "Pydantic AI"
+RELEASE = f"Régie at {COMMIT}"
 AGENT, TENANT = "shop", "bench"
+_AGENTS = ROOT / "bench/servers/agents.py"
 _APPS = {RECIPE: "bench.servers.recipe:app", PEER: "bench.servers.peer:app"}
 _NO_LIMIT = 1_000_000
 _LIMITS = ("runs_per_minute", "max_running", "max_queued", "max_streams", "daily_budget_usd")
@@ -54,6 +62,10 @@ class Server:
         for _ in range(_WARM_UP_RUNS):
             await self.group.until(lambda: call(self.run(Cue())))
         await stream(self.run(Cue(deltas=3, tool_calls=1)))
+        await self.settle()
+
+    async def settle(self) -> None:
+        """Wait until it has done the work that it puts off."""
 
 
 class Regie(Server):
@@ -63,35 +75,63 @@ class Regie(Server):
 
     async def add_workers(self, count: int, max_runs: int) -> None:
         for _ in range(count):
-            self.group.spawn(
-                "worker", *children.REGIE, "worker", ROOT / "bench/servers/agents.py", "--max-runs", max_runs
-            )
+            self.group.spawn("worker", *children.REGIE, "worker", _AGENTS, "--max-runs", max_runs)
         await self.group.until(self._all_present)
+
+    async def settle(self) -> None:
+        await self.group.until(self._all_archived)
 
     async def new_key(self, tenant: str, role: str = "backend") -> str:
         return await _unlimited_key(self.store, tenant, role)
 
     async def redis_connections(self) -> int:
         """Less the one that asks."""
-        return (await self.store.redis.info("clients"))["connected_clients"] - 1
+        return (await self.store.live.redis.info("clients"))["connected_clients"] - 1
 
-    async def redis_data_bytes(self) -> int:
-        """What its keys take, without the buffers that come and go."""
-        keys = {key async for key in self.store.redis.scan_iter(count=1000)}
-        return sum(filter(None, await self.store.together(*(("MEMORY USAGE", key, "SAMPLES", 0) for key in keys))))
+    async def redis_data_bytes(self, *, lasting: bool = False) -> int:
+        """What its keys take, without the buffers that come and go. `lasting` leaves out those that will expire."""
+        live = self.store.live
+        keys = list({key async for key in live.redis.scan_iter(count=1000)})
+        if lasting:
+            lives = await live.pipeline(("TTL", key) for key in keys)
+            keys = [key for key, life in zip(keys, lives, strict=True) if life == -1]
+        return sum(filter(None, await live.pipeline(("MEMORY USAGE", key, "SAMPLES", 0) for key in keys)))
 
     async def redis_lasting_keys(self) -> int:
-        counts = (await self.store.redis.info("keyspace"))["db0"]
+        counts = (await self.store.live.redis.info("keyspace"))["db0"]
         return counts["keys"] - counts["expires"]
 
+    async def database_bytes(self) -> int:
+        """The tables and their indexes on disk, without the write-ahead log."""
+        sizes = text("SELECT sum(pg_total_relation_size(relid)) FROM pg_stat_user_tables")
+        return int((await self.store.db.read(sizes))[0][0])
+
+    async def database_rows(self) -> int:
+        counts = (select(func.count()).select_from(table).scalar_subquery() for table in tables.metadata.sorted_tables)
+        return sum((await self.store.db.read(select(*counts)))[0])
+
     async def _all_present(self) -> bool:
-        present = {process.pid for process in await fleet.processes(self.store)}
+        present = {process.pid for process in await fleet.processes(self.store.live)}
         return present >= {*self.group.pids["gateway"], *self.group.pids["worker"]}
+
+    async def _all_archived(self) -> bool:
+        return not (await outbox.backlog(self.store.live)).depth
 
 
 async def _unlimited_key(store: Store, tenant: str, role: str) -> str:
     await tenants.set_limits(store, tenant, dict.fromkeys(_LIMITS, _NO_LIMIT))
     return await credentials.create_key(store, tenant, role)
+
+
+def _start_redis(group: Group, **settings: object) -> dict[str, object]:
+    """Returns the settings of the group's processes, which are these and its address."""
+    redis = LocalRedis(group.folder / "redis", group.folder / "redis.sock")
+    redis.start()
+    group.callback(redis.stop)
+    group.pids["Redis"] = [redis.process.pid]
+    settings |= {"redis_url": redis.url, "daily_budget_usd": _NO_LIMIT}
+    group.environment |= {f"REGIE_{name.upper()}": str(value) for name, value in settings.items()}
+    return settings
 
 
 @asynccontextmanager
@@ -104,27 +144,47 @@ async def paced_model() -> AsyncIterator[Model]:
 
 
 @asynccontextmanager
-async def regie(model: Model, max_runs: int = 20_000, **settings: object) -> AsyncIterator[Regie]:
-    """Redis, a gateway and a worker. Only the limits, and `settings`, differ from the defaults."""
-    with Group(model.environment) as group:
-        redis, port = LocalRedis(group.folder / "redis", group.folder / "redis.sock"), free_port()
-        redis.start()
-        group.callback(redis.stop)
-        settings |= {"redis_url": redis.url, "daily_budget_usd": _NO_LIMIT}
-        group.environment |= {f"REGIE_{name.upper()}": str(value) for name, value in settings.items()}
-        group.spawn("gateway", *children.REGIE, "gateway", "--port", port)
+async def regie(
+    model: Model, max_runs: int = 20_000, fill: Callable[[Store], Awaitable[None]] | None = None, **settings: object
+) -> AsyncIterator[Regie]:
+    """Redis, Postgres, a gateway and a worker. Only the limits, and `settings`, differ from the defaults.
+
+    `fill` has the empty tables to itself, before the servers start.
+    """
+    with Postgres() as postgres, Group(model.environment) as group:
+        settings, port = _start_redis(group, database_url=postgres.create_database(), **settings), free_port()
+        group.pids["Postgres"] = [postgres.process.pid]
         async with Store(Settings(**settings)) as store:
+            await pairing.check_database(store)
+            if fill:
+                await fill(store)
             server = Regie(model, group, port, await _unlimited_key(store, TENANT, "backend"), store)
+            group.spawn("gateway", *children.REGIE, "gateway", "--port", port)
             await server.add_workers(1, max_runs)
-            group.pids["Redis"] = [redis.process.pid]
             await server.warm_up()
             yield server
 
 
 @asynccontextmanager
+async def _release(model: Model) -> AsyncIterator[Server]:
+    """The last release, which has no database."""
+    with Group(model.environment) as group:
+        group.environment["PYTHONPATH"] = f"{released(group.folder / 'code')['PYTHONPATH']}{os.pathsep}{ROOT}"
+        _start_redis(group)
+        key, port = (await group.output_of(*children.REGIE, "keys", "create", "--tenant", TENANT)).strip(), free_port()
+        limits = (f"--{name.replace('_', '-')}={_NO_LIMIT}" for name in _LIMITS)
+        await group.output_of(*children.REGIE, "tenants", "set", TENANT, *limits)
+        group.spawn("gateway", *children.REGIE, "gateway", "--port", port)
+        group.spawn("worker", *children.REGIE, "worker", _AGENTS)
+        server = Server(RELEASE, model, group, [port], key)
+        await server.warm_up()
+        yield server
+
+
+@asynccontextmanager
 async def contender(name: str, model: Model, processes: int = 1) -> AsyncIterator[Server]:
-    if name == REGIE:
-        async with regie(model) as server:
+    if name in (REGIE, RELEASE):
+        async with regie(model) if name == REGIE else _release(model) as server:
             yield server
         return
     with Group(model.environment) as group:

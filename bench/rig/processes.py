@@ -2,32 +2,46 @@
 
 import asyncio
 import ctypes
+import os
 import sys
 import tempfile
 import time
 from collections.abc import Awaitable, Callable, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
+from subprocess import PIPE
 from typing import Self
 
 import psutil
 
 from bench.rig.client import PATIENCE, Failure
-from bench.rig.cue import microseconds
 from regie.runtime import children
 from tests.support.fleet import clean_environment
 
 ROOT = Path(__file__).parents[2]
+_THIS_CODE = os.pathsep.join(str(ROOT / folder) for folder in ("", "shared", "gateway", "worker"))
 _LIBC = ctypes.CDLL(None)
 
 
 def cpu_seconds(pid: int) -> float:
-    """All its threads, to the nanosecond, and its finished children, such as Redis's rewrites of its AOF."""
+    """With its children, living or finished: Postgres's backends, and Redis's rewrites of its AOF."""
+    while True:
+        with suppress(psutil.NoSuchProcess):  # A child has just ended, and its time has gone to the parent.
+            family, times = _children(pid), psutil.Process(pid).cpu_times()
+            return sum(map(_own_cpu_seconds, (pid, *family))) + times.children_user + times.children_system
+
+
+def _children(pid: int) -> list[int]:
+    """psutil would read every process of the machine, for long enough to delay the streams."""
+    return [*map(int, Path(f"/proc/{pid}/task/{pid}/children").read_text().split())]
+
+
+def _own_cpu_seconds(pid: int) -> float:
+    """All its threads, to the nanosecond."""
     clock = ctypes.c_int()
     if _LIBC.clock_getcpuclockid(pid, ctypes.byref(clock)):
-        raise Failure(f"process {pid} has ended")
-    times = psutil.Process(pid).cpu_times()
-    return time.clock_gettime(clock.value) + times.children_user + times.children_system
+        raise psutil.NoSuchProcess(pid)
+    return time.clock_gettime(clock.value)
 
 
 def resident_bytes(pid: int) -> int:
@@ -41,7 +55,7 @@ class Group(ExitStack):
         super().__init__()
         self.pids: dict[str, list[int]] = {}
         self.folder = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="regie-bench-")))
-        self.environment = clean_environment() | {"PYTHONPATH": str(ROOT), **environment}
+        self.environment = clean_environment() | {"PYTHONPATH": _THIS_CODE, **environment}
 
     def __enter__(self) -> Self:
         self.push(self._show_logs)
@@ -56,13 +70,15 @@ class Group(ExitStack):
         self.callback(process.kill)
         self.pids.setdefault(role, []).append(process.pid)
 
-    async def time_command(self, *command: str) -> int:
-        """Microseconds from its start to its successful end."""
-        started, quiet = microseconds(), asyncio.subprocess.DEVNULL
-        process = await asyncio.create_subprocess_exec(*command, env=self.environment, cwd=self.folder, stdout=quiet)
-        if await process.wait():
-            raise Failure(f"{command} failed")
-        return microseconds() - started
+    async def output_of(self, *command: object) -> str:
+        """Run a command, which must succeed."""
+        process = await asyncio.create_subprocess_exec(
+            *map(str, command), env=self.environment, cwd=self.folder, stdout=PIPE, stderr=PIPE
+        )
+        output, complaint = await process.communicate()
+        if process.returncode:
+            raise Failure(f"{command} failed: {complaint.decode()[-400:]}")
+        return output.decode()
 
     def by_role(self, read: Callable[[int], float]) -> dict[str, float]:
         return {role: sum(map(read, pids)) for role, pids in self.pids.items()}
