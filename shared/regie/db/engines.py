@@ -2,6 +2,7 @@
 
 import asyncio
 import sqlite3
+import ssl
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -117,6 +118,8 @@ def _postgres(url: str, password: str | None, readers: int) -> Engines:
             raise MisconfiguredError("The database refused the user or the password, or needs one.") from None
         except asyncpg.InvalidCatalogNameError as error:
             raise MisconfiguredError(f"Postgres says that {error}. Create it, or mend REGIE_DATABASE_URL.") from None
+        except ssl.SSLCertVerificationError as error:
+            raise MisconfiguredError(f"The database's certificate is refused: {error.verify_message}") from None
         except (ValueError, asyncpg.ClientConfigurationError):  # Its message could quote the password.
             raise MisconfiguredError(_NOT_A_URL) from None
         if (encoding := connection.get_settings().server_encoding) not in ("UTF8", "SQL_ASCII"):
