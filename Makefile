@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: dev test test-slow test-browser chaos bench lint pins
+.PHONY: dev test test-postgres test-slow test-browser chaos bench lint pins
 
 dev: $(INSTALLED)
 	@$(BIN)/regie dev $(ARGS)
@@ -10,7 +10,11 @@ dev: $(INSTALLED)
 test: $(INSTALLED)
 	$(BIN)/pytest -q -n 3 --dist loadfile $(ARGS)
 
-# Needs nginx, prometheus and promtool on PATH.
+# The tests that use a database, on Postgres instead of SQLite. Needs Postgres's programs, but no running server.
+test-postgres: $(INSTALLED)
+	TEST_DATABASE=postgres $(BIN)/pytest -q -n 3 --dist loadfile tests/store tests/integration $(ARGS)
+
+# Needs Postgres too, and docker-compose, nginx, prometheus, promtool and sqlite3 on PATH.
 test-slow: $(INSTALLED)
 	$(BIN)/pytest -q -n 2 tests/slow $(ARGS)
 
@@ -26,11 +30,14 @@ bench: $(INSTALLED)
 	$(BIN)/pip install -q --no-deps -r bench/requirements.txt
 	$(BIN)/python -m bench $(ARGS)
 
+# Needs luacheck on PATH.
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/deptry shared gateway worker
+	luacheck shared/regie/live/lua
 
 $(INSTALLED): requirements.txt requirements-dev.txt pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit("Régie needs Python 3.11 or later: make PYTHON=python3.11" if sys.version_info < (3, 11) else 0)'
