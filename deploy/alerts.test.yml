@@ -13,7 +13,59 @@ tests:
         exp_alerts:
           - exp_labels: {severity: critical}
             exp_annotations:
-              summary: No gateway gives metrics. They are down, or Redis is, or the monitor key was revoked.
+              summary: No gateway gives metrics. They or Redis are down, they cannot start, or the monitor key is refused.
+
+  - name: one gateway loses the database for a moment, and later for long
+    interval: 1m
+    input_series:
+      - {series: 'regie_database_up{instance="a"}', values: 1x20}
+      - {series: 'regie_database_up{instance="b"}', values: 1 0 1 1 1 0x9 1x5}
+      - {series: regie_outbox_oldest_seconds, values: 0x4 0+60x10 0x4}
+    alert_rule_test:
+      - {alertname: RegieDatabaseAway, eval_time: 1m}
+      - alertname: RegieDatabaseAway
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations: {summary: A gateway cannot reach the database.}
+      - {alertname: RegieOutboxStuck, eval_time: 14m}
+      - {alertname: RegieOutboxStuck, eval_time: 15m}
+      - {alertname: RegieDatabaseAway, eval_time: 15m}
+
+  - name: a deep outbox that moves, and then a shallow one that does not
+    interval: 1m
+    input_series:
+      - {series: regie_database_up, values: 1x10}
+      - {series: regie_outbox_depth, values: 5000x5 1x4}
+      - {series: regie_outbox_oldest_seconds, values: 2x5 60+60x4}
+    alert_rule_test:
+      - {alertname: RegieOutboxStuck, eval_time: 5m}
+      - alertname: RegieOutboxStuck
+        eval_time: 9m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations: {summary: "The database answers, yet a change has waited 4m 0s to be archived."}
+
+  - name: a first loss counts, and so does a smaller one after a long outage, but not an outage alone or a new gateway
+    interval: 1m
+    input_series:
+      - series: 'regie_runs_total{agent="a", status="failed", reason="data_lost", instance="old"}'
+        values: _x5 3x24 stale _x29 3x9 stale
+      - series: 'regie_runs_total{agent="a", status="failed", reason="data_lost", instance="new"}'
+        values: _x65 3x14 stale _x29 2x30
+      - {series: 'regie_runs_total{agent="b", status="failed", reason="internal"}', values: 0+1x140}
+    alert_rule_test:
+      - {alertname: RegieDataLost, eval_time: 4m}
+      - alertname: RegieDataLost
+        eval_time: 5m
+        exp_alerts: &lost
+          - exp_labels: {severity: critical, agent: a}
+            exp_annotations: {summary: Redis has lost runs of a.}
+      - {alertname: RegieDataLost, eval_time: 25m}
+      - {alertname: RegieDataLost, eval_time: 62m}
+      - {alertname: RegieDataLost, eval_time: 75m}
+      - {alertname: RegieDataLost, eval_time: 112m, exp_alerts: *lost}
+      - {alertname: RegieDataLost, eval_time: 130m}
 
   - name: queues
     interval: 1m

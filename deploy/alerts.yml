@@ -8,7 +8,35 @@ groups:
         for: 2m
         labels: {severity: critical}
         annotations:
-          summary: No gateway gives metrics. They are down, or Redis is, or the monitor key was revoked.
+          summary: No gateway gives metrics. They or Redis are down, they cannot start, or the monitor key is refused.
+
+      # This one figure is the answering gateway's own, hence `min`.
+      - alert: RegieDatabaseAway
+        expr: min(regie_database_up) == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: A gateway cannot reach the database.
+
+      - alert: RegieOutboxStuck
+        expr: max(regie_outbox_oldest_seconds) > 60 unless min(regie_database_up) == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: The database answers, yet a change has waited {{ $value | humanizeDuration }} to be archived.
+
+      - record: agent:regie_runs_lost:max
+        expr: max by (agent) (regie_runs_total{reason="data_lost"})
+
+      # An emptied Redis starts its counters again, perhaps after a long gap in the scrapes, and `increase` misses
+      # that. So any count but the last one known is news.
+      - alert: RegieDataLost
+        expr: |
+          agent:regie_runs_lost:max
+            unless agent:regie_runs_lost:max == last_over_time(agent:regie_runs_lost:max[1d] offset 15m)
+        labels: {severity: critical}
+        annotations:
+          summary: Redis has lost runs of {{ $labels.agent }}.
 
       - alert: RegieNoWorker
         expr: max by (agent) (regie_queue_depth) > 0 and max by (agent) (regie_queue_workers) == 0

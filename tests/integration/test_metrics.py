@@ -70,5 +70,18 @@ def test_depth_counts_only_runs_that_wait_even_with_no_worker_alive(own_fleet):
         assert (alone("processes", role="worker"), alone("processes", role="gateway")) == (0, 1)
 
 
+def test_runs_that_are_lost_with_redis_are_counted_once(own_fleet):
+    fleet = own_fleet().up()
+    fleet.model.script(*[Call("gated", label="lost")] * 2)
+    with fleet.api() as api, fleet.api(role="monitor") as monitor:
+        paused = [api.ask("Hi").run_id for _ in range(2)]
+        assert [status for (status,) in fleet.sql("SELECT status FROM regie_runs")] == ["waiting"] * 2
+        fleet.redis.flushall()
+
+        eventually(lambda: api.submit("Hi", mode="wait").is_success)
+        assert [api.run(run_id)["status"] for run_id in paused] == ["failed"] * 2
+        assert Scrape(monitor)("runs_total", agent="plain", status="failed", reason="data_lost") == 2
+
+
 def test_a_backend_key_may_not_read_metrics(api):
     assert problem(api.get("/metrics")) == (403, "forbidden")

@@ -1,4 +1,4 @@
-"""The files in deploy/, in a real Prometheus. It needs prometheus and promtool."""
+"""The files in deploy/, in a real Prometheus. It needs prometheus, promtool and Postgres."""
 
 import re
 import shutil
@@ -9,11 +9,12 @@ import httpx2
 import pytest
 
 from regie.runtime import children
-from regie.testing import Call, Refuse
+from regie.testing import Call, Gate, Refuse, Say
 from tests.support.api import Api
 from tests.support.compose import swap
-from tests.support.fleet import AGENTS
+from tests.support.fleet import AGENTS, Fleet
 from tests.support.ports import free_port
+from tests.support.postgres import Postgres
 from tests.support.project import ROOT
 from tests.support.waiting import eventually
 
@@ -116,3 +117,34 @@ def test_scraped_metrics_agree_with_a_known_load(own_fleet, tmp_path, tag):
             'max(regie_queue_depth{agent="plain"})': 1,
             'ALERTS{alertname="RegieNoWorker", agent="plain"}': 1,
         })  # fmt: skip
+
+
+def test_an_outage_of_the_database_and_the_loss_of_redis_raise_their_alerts(tmp_path):
+    with (
+        Postgres("fsync=off") as postgres,
+        Fleet(database_url=postgres.create_database()) as fleet,
+        fleet.up().api() as api,
+        prometheus(tmp_path, fleet) as client,
+    ):
+        gate = Gate()
+        fleet.model.script(Call("gated", label="lost"), Say(["one ", gate, "two"]))
+        api.ask("Pause")
+        stream = api.start("Hi")
+        stream.until("text")
+        settles(client, {"regie_database_up": 1, "regie_outbox_depth": 0, "count(ALERTS) or vector(0)": 0})
+
+        postgres.stop()
+        gate.set()
+        assert stream.done["status"] == "completed"
+        settles(client, {
+            'ALERTS{alertname="RegieDatabaseAway"}': 1,
+            "regie_outbox_depth > bool 0": 1,
+            "regie_outbox_oldest_seconds > bool 1": 1,
+        })  # fmt: skip
+        assert api.get("/readyz").raise_for_status().json() == {"status": "ok", "database": "unreachable"}
+        assert "The database is UNREACHABLE" in fleet.cli("status").stdout
+
+        postgres.start()
+        settles(client, {"regie_database_up": 1, "regie_outbox_depth": 0, "count(ALERTS) or vector(0)": 0})
+        fleet.redis.flushall()
+        settles(client, {'ALERTS{alertname="RegieDataLost", agent="plain", alertstate="firing"}': 1})

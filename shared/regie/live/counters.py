@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import datetime
 from itertools import accumulate
 
@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from regie.live import Live
 from regie.live.records import BUCKETS, NANO
+from regie.wire.reasons import Reason
 from regie.wire.states import Status
 from regie.wire.views import moment
 
@@ -71,6 +72,12 @@ class Totals:
 
 async def totals(live: Live) -> Totals:
     return Totals(_counts(await live.command("HGETALL", live.keys.totals())))
+
+
+async def count_lost(live: Live, agents: Iterable[str]) -> None:
+    """Count a run of each as failed with `data_lost`. No script has seen it end, since Redis no longer has it."""
+    fields = (f"runs|{agent}|{Status.FAILED}|{Reason.DATA_LOST.value}" for agent in agents)
+    await live.pipeline(("HINCRBY", live.keys.totals(), field, 1) for field in fields)
 
 
 async def recent_minutes(live: Live, how_many: int) -> list[Minute]:

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from regie.db import Transaction, chapters, files, fleet, runs
 from regie.db.chapters import NewChapter
 from regie.db.files import Origin
+from regie.live import counters
 from regie.live import runs as live_runs
 from regie.live.outbox import Snapshot
 from regie.live.records import LOST_EVENTS, Milestone, Run
@@ -29,10 +30,11 @@ async def end_lost_runs(store: Store) -> None:
         async for run_ids in runs.all_ids(store.db, runs.Filter(status=status), _AT_ONCE):
             if missing := await live_runs.missing(store.live, run_ids):
                 async with fleet.locked(store.db) as (transaction, _):
-                    await _end(transaction, missing, await store.live.now())
+                    ended = await _end(transaction, missing, await store.live.now())
+                await counters.count_lost(store.live, [run.agent for run in ended])
 
 
-async def _end(transaction: Transaction, run_ids: Sequence[str], now: int) -> None:
+async def _end(transaction: Transaction, run_ids: Sequence[str], now: int) -> list[Run]:
     found = await runs.unended(transaction, run_ids)
     paused = {chapter.run: chapter.entries for chapter in await chapters.of_runs(transaction, run_ids)}
     ending = Milestone(now, Status.FAILED, Reason.DATA_LOST)
@@ -43,6 +45,7 @@ async def _end(transaction: Transaction, run_ids: Sequence[str], now: int) -> No
     await files.delete_of_runs(
         transaction, [run.id for run, _ in found if run.id not in paused], Origin.INPUT, Origin.HIDDEN
     )
+    return [run for run, _ in found]
 
 
 def _in_doubt(entries: list[Entry]) -> list[Entry]:
