@@ -1,12 +1,16 @@
 # cp .env.example .env, fill it in, and `docker compose up -d --build`. See docs/deploying.md.
+# To upgrade stored data, stop the gateways and workers, and `docker compose run --rm gateway regie migrate`.
 name: regie
 
 # Every process gets the same settings. A name with no value takes it from .env, if it is there.
 x-settings: &settings
   REGIE_REDIS_URL: redis://redis:6379
-  REGIE_REDIS_PASSWORD: &password ${REGIE_REDIS_PASSWORD:?set it in .env}
+  REGIE_REDIS_PASSWORD: &redis-password ${REGIE_REDIS_PASSWORD:?set it in .env}
   REGIE_REDIS_PREFIX:
   REGIE_REDIS_CONNECTIONS:
+  REGIE_DATABASE_URL: postgresql://regie@postgres:5432/regie
+  REGIE_DATABASE_PASSWORD: &database-password ${REGIE_DATABASE_PASSWORD:?set it in .env}
+  REGIE_DATABASE_CONNECTIONS:
   REGIE_MODEL:
   REGIE_PRICES:
   REGIE_DAILY_BUDGET_USD:
@@ -58,6 +62,7 @@ x-regie: &regie
   cap_drop: [ALL]
   security_opt: ["no-new-privileges:true"]
   depends_on:
+    postgres: {condition: service_healthy}
     redis: {condition: service_healthy}
 
 x-check: &check
@@ -69,13 +74,31 @@ x-check: &check
 x-fetch: &fetch import sys, urllib.request as r; r.build_opener(r.ProxyHandler({})).open(sys.argv[1])
 
 services:
+  postgres:
+    <<: *service
+    image: postgres:17-alpine
+    command: [postgres, -c, "max_connections=${POSTGRES_MAX_CONNECTIONS:-200}"]
+    environment:
+      # These two count only when the volume is new.
+      POSTGRES_USER: regie
+      POSTGRES_PASSWORD: *database-password
+      # For psql, pg_dump and the health check.
+      PGUSER: regie
+    volumes: ["postgres:/var/lib/postgresql/data"]
+    shm_size: 256mb
+    healthcheck:
+      <<: *check
+      # Over TCP, on which the server that sets up a new volume does not listen.
+      test: [CMD, pg_isready, -h, 127.0.0.1]
+    stop_grace_period: 1m
+
   redis:
     <<: *service
     image: redis:8-alpine
     command:
       - redis-server
       - --requirepass
-      - *password
+      - *redis-password
       - --appendonly
       - "yes"
       - --maxmemory
@@ -83,7 +106,7 @@ services:
       - --maxmemory-policy
       - noeviction
     environment:
-      REDISCLI_AUTH: *password
+      REDISCLI_AUTH: *redis-password
     volumes: ["redis:/data"]
     healthcheck:
       <<: *check
@@ -130,4 +153,5 @@ services:
     stop_grace_period: 30s
 
 volumes:
+  postgres:
   redis:

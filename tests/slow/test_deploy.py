@@ -1,7 +1,8 @@
-"""The compose file, the Dockerfile and the nginx configuration. It needs docker-compose, nginx and curl."""
+"""The compose file, the Dockerfile and the nginx configuration. It needs docker-compose, Postgres, nginx and curl."""
 
 import json
 import re
+import shutil
 import signal
 import subprocess
 
@@ -11,10 +12,16 @@ from regie.settings import Settings
 from regie.testing import Call, Gate, Say, ScriptedModel
 from tests.support import compose
 from tests.support.api import Api, problem
+from tests.support.postgres import UNPRIVILEGED, Postgres
+from tests.support.release import released
 from tests.support.waiting import eventually
 
 PASSWORD = "p@ss/w#rd $1"
-REQUIRED = {"ANTHROPIC_API_KEY": "sk-SECRET", "REGIE_REDIS_PASSWORD": PASSWORD}
+REQUIRED = {
+    "ANTHROPIC_API_KEY": "sk-SECRET",
+    "REGIE_REDIS_PASSWORD": PASSWORD,
+    "REGIE_DATABASE_PASSWORD": PASSWORD[::-1],
+}
 AGENTS = '''
 import asyncio
 from regie import Agent, tool
@@ -25,7 +32,12 @@ async def take(seconds: float) -> str:
     await asyncio.sleep(seconds)
     return "done"
 
-plain = Agent("plain", tools=[take])
+@tool(confirm=True)
+def ask_first() -> str:
+    """Wait for an approval."""
+    return "approved"
+
+plain = Agent("plain", tools=[take, ask_first])
 '''
 
 pytestmark = pytest.mark.timeout(600)
@@ -50,8 +62,7 @@ def stack(tmp_path_factory, image, model):
     own = {"AGENTS_DIR": "./mine", "AGENTS": "agents.py", "ANTHROPIC_BASE_URL": model.url, "REGIE_HEARTBEAT_SECONDS": 1}
     services = compose.config(folder, **REQUIRED, **own)
     with compose.Stack(folder, services, image, {"proxy_read_timeout 70m": "proxy_read_timeout 3s"}) as stack:
-        stack.up("worker")
-        stack.up("nginx")
+        stack.up(*services)
         yield stack
 
 
@@ -77,7 +88,10 @@ def test_every_setting_reaches_gateways_and_workers_and_other_secrets_only_worke
     settings = {f"REGIE_{name.upper()}": f"my {name}" for name in Settings.model_fields}
     services = compose.config(tmp_path, **settings, ANTHROPIC_API_KEY="sk-SECRET", DATABASE_URL="db-SECRET")
 
-    expected = settings | {"REGIE_REDIS_URL": "redis://redis:6379"}
+    expected = settings | {
+        "REGIE_REDIS_URL": "redis://redis:6379",
+        "REGIE_DATABASE_URL": "postgresql://regie@postgres:5432/regie",
+    }
     for name in ("gateway", "worker"):
         assert {key: services[name]["environment"].get(key) for key in settings} == expected
     assert [name for name, service in services.items() if "SECRET" in json.dumps(service)] == ["worker"]
@@ -154,29 +168,66 @@ def test_gateways_and_workers_are_replaced_in_mid_answer(api, stack, model, tag)
     stack.containers["gateway"][:], stack.containers["worker"][:] = [new_gateway], [new_worker]
 
 
-def test_redis_wants_its_password_and_keeps_its_data_through_kill_9(api, stack, tag):
+def test_redis_wants_its_password_and_keeps_a_pause_through_kill_9(api, stack, model, tag):
     (redis,) = stack.containers["redis"]
-    api.ask("Hi", thread_id=tag)
-    before = api.thread(tag)
+    model.on(tag, Call("ask_first"), "Done.")
+    paused = api.ask(tag)
     assert "WRONGPASS" in redis.exec("redis-cli", "-a", "wrong", "ping").stderr
 
     redis.stop(signal.SIGKILL)
     stack.restart("redis", "gateway")
+    (call,) = paused.of("confirm_required")[0]["calls"]
+    assert api.confirm(paused.run_id, {"id": call["id"], "approve": True}).done["status"] == "completed"
+
+
+def test_postgres_wants_its_password_and_keeps_a_thread_through_a_crash(api, stack, tag):
+    (postgres,), gateway = stack.containers["postgres"], stack.containers["gateway"][0]
+    api.ask("Hi", thread_id=tag)
+    before = api.thread(tag)
+    refused = gateway.exec("env", "REGIE_DATABASE_PASSWORD=wrong", "regie", "keys", "list")
+    assert "refused the user or the password" in refused.stderr
+
+    postgres.stop(signal.SIGQUIT)
+    assert gateway.healthy()
+    stack.restart("postgres", "gateway")
     assert api.thread(tag) == before
 
 
 def test_the_manuals_backup_restores_a_deleted_thread(api, stack, tag):
-    manual, (redis,) = (compose.ROOT / "docs" / "deploying.md").read_text(), stack.containers["redis"]
-    backup, restore = re.search(r"exec redis (.*--rdb.*)", manual)[1], re.search(r"redis sh -c '(.*)'", manual)[1]
     api.ask("Hi", thread_id=tag)
     before = api.thread(tag)
 
-    assert redis.exec(*backup.split()).returncode == 0
+    stack.follow(compose.from_manual("postgres pg_dump"))
     api.delete(f"/v1/threads/{tag}").raise_for_status()
-    redis.stop()
-    assert redis.exec("sh", "-c", f"({restore}) < backup.rdb").returncode == 0
-    stack.restart("redis", "gateway")
+    stack.follow(compose.from_manual("postgres pg_restore"))
     assert api.thread(tag) == before
+    assert api.ask("Again", thread_id=tag).done["status"] == "completed"
+
+
+def test_the_manuals_upgrade_keeps_a_key_of_the_last_release(tmp_path, image):
+    with compose.Stack(tmp_path, compose.config(tmp_path, **REQUIRED, AGENTS_DIR="."), image, {}) as stack:
+        stack.up("postgres", "redis")
+        new, old = compose.Container(stack, "gateway"), compose.Container(stack, "gateway")
+        old.environment |= released(tmp_path / "release")
+        key = old.exec("regie", "keys", "create", "--tenant", "acme").stdout.strip()
+        assert "regie migrate" in new.exec("regie", "keys", "list").stderr
+
+        stack.follow(compose.from_manual("regie migrate"))
+        with Api(stack.url, key) as api:
+            assert api.get("/v1/threads").status_code == 200
+
+
+def test_postgres_over_tls_needs_the_name_on_its_certificate(own_fleet):
+    postgres = Postgres("fsync=off", "ssl=on", "ssl_cert_file=../cert.pem", "ssl_key_file=../key.pem")
+    request = "openssl req -x509 -newkey rsa:2048 -nodes -keyout key.pem -out cert.pem -subj /CN=localhost"
+    subprocess.run(request.split(), cwd=postgres.folder, check=True, capture_output=True)
+    if UNPRIVILEGED:
+        shutil.chown(postgres.folder / "key.pem", UNPRIVILEGED["user"])
+    with postgres:
+        url = f"{postgres.create_database()}?sslmode=verify-full&sslrootcert={postgres.folder}/cert.pem"
+        fleet = own_fleet(database_url=url.replace("127.0.0.1", "localhost"))
+        assert fleet.sql("SELECT ssl FROM pg_stat_ssl WHERE pid = pg_backend_pid()") == [(True,)]
+        assert "certificate is refused" in fleet.cli("keys", "list", database_url=url).stderr
 
 
 def test_nginx_logs_no_prompt_and_no_user_even_when_no_gateway_answers(api, stack):

@@ -1,10 +1,11 @@
-"""Régie as a user gets it: installed by pip outside the checkout, on a machine with no Redis."""
+"""Régie as a user gets it: installed by pip outside the checkout, on a machine with no Redis and no Postgres."""
 
 import os
 import shutil
 import subprocess
 import sys
 import sysconfig
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -51,6 +52,13 @@ def repository(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
+def wheel(repository, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("wheel")
+    run(sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", folder, cwd=repository)
+    return next(folder.glob("*.whl"))
+
+
+@pytest.fixture(scope="module")
 def machine(tmp_path_factory):
     """The variables of a machine that has curl, no redis-server, and nothing in its cache."""
     home = tmp_path_factory.mktemp("home")
@@ -58,12 +66,15 @@ def machine(tmp_path_factory):
     return {"PATH": str(home), "XDG_CACHE_HOME": str(home / "cache")}
 
 
-def install(source, venv):
-    """The libraries are borrowed from this environment, to save minutes. The image's test installs them anew."""
+def install(source, venv, *, borrow_libraries=False):
+    """Into an empty environment, which gets only what Régie declares. Borrowing this one's saves a minute."""
     run(sys.executable, "-m", "venv", "--without-pip", venv)
     python, packages = venv / "bin" / "python", Path(sysconfig.get_path("purelib", vars={"base": venv}))
-    (packages / "libraries.pth").write_text(sysconfig.get_path("purelib"))
-    run(python, "-m", "pip", "install", "--no-deps", "--no-build-isolation", "--ignore-installed", source, cwd=venv)
+    options = ["--no-compile", "--constraint", ROOT / "requirements.txt"]
+    if borrow_libraries:
+        (packages / "libraries.pth").write_text(sysconfig.get_path("purelib"))
+        options = ["--no-deps", "--no-build-isolation", "--ignore-installed"]
+    run(sys.executable, "-m", "pip", "--python", python, "install", *options, source, cwd=venv)
     assert run(python, "-c", "import regie; print(regie.__file__)", cwd=venv).startswith(f"{packages}{os.sep}")
     return [str(venv / "bin" / "regie")]
 
@@ -77,9 +88,18 @@ def project(tmp_path):
     return folder
 
 
-def test_from_a_wheel_it_serves_a_users_agent_and_keeps_its_data_through_kill_9(repository, machine, project, tmp_path):
-    run(sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path, cwd=repository)
-    regie = install(next(tmp_path.glob("*.whl")), tmp_path / "venv")
+def test_the_wheel_has_every_file_of_the_packages(repository, wheel):
+    kept = run("git", "ls-files", "shared", "gateway", "worker", cwd=repository).splitlines()
+    with zipfile.ZipFile(wheel) as archive:
+        packed = {name for name in archive.namelist() if ".dist-info/" not in name}
+
+    assert packed == {name.partition("/")[2] for name in kept}
+    for part in ("regie/live/lua/lib/", "regie/db/migrations/versions/", "regie_gateway/console/"):
+        assert any(name.startswith(part) for name in packed)
+
+
+def test_from_a_wheel_it_serves_a_users_agent_and_keeps_its_data_through_kill_9(wheel, machine, project, tmp_path):
+    regie = install(wheel, tmp_path / "venv")
 
     with Dev(project, "agents.py", regie=regie, **machine) as first, first.ready().api() as api:
         assert "Bonjour from my own worker" in first.paste_curl_line()
@@ -99,7 +119,7 @@ def test_from_a_wheel_it_serves_a_users_agent_and_keeps_its_data_through_kill_9(
 
 
 def test_from_a_git_url_it_serves_the_demo(repository, machine, project, tmp_path):
-    regie = install(f"git+{repository.as_uri()}", tmp_path / "venv")
+    regie = install(f"git+{repository.as_uri()}", tmp_path / "venv", borrow_libraries=True)
 
     with Dev(project, regie=regie, **machine) as dev:
         assert '"status":"completed"' in dev.ready().paste_curl_line()

@@ -7,18 +7,22 @@ paths change: each container gets a loopback address of its own, and `Names` sta
 import itertools
 import json
 import os
+import shlex
 import shutil
 import signal
 import socketserver
 import struct
 import subprocess
 import sys
+import tempfile
 import threading
 from fnmatch import fnmatch
 from pathlib import Path
 from socket import inet_aton
 
 from regie.runtime import children, local_redis
+from tests.support import postgres
+from tests.support.docs import snippets
 from tests.support.fleet import clean_environment
 from tests.support.ports import free_port
 from tests.support.project import ROOT
@@ -60,6 +64,12 @@ def config(folder, **filled_in):
     return json.loads(done.stdout.replace("$$", "$"))["services"]
 
 
+def from_manual(words):
+    """The one shell snippet of docs/deploying.md that has these words."""
+    (snippet,) = [snippet for snippet in snippets("docs/deploying.md", "sh") if words in snippet]
+    return snippet
+
+
 def swap(text, changes):
     for old, new in changes.items():
         assert old in text, f"{old!r} is gone"
@@ -70,6 +80,7 @@ def swap(text, changes):
 class Container:
     def __init__(self, stack, name):
         self.service, self.address = stack.services[name], next(stack.addresses)
+        self._user = {}
         self._stack, self._log = stack, stack.folder / f"{name}-{self.address}.log"
         self._mounts = {
             volume["target"]: stack.volume(volume, self.address) for volume in self.service.get("volumes", ())
@@ -78,15 +89,15 @@ class Container:
         self._workdir.mkdir(exist_ok=True)
         given = {name: value for name, value in self.service.get("environment", {}).items() if value is not None}
         self.environment = {name: self._localise(value) for name, value in given.items()} | {"PATH": stack.path}
-        self.start()
 
     def start(self):
         with self._log.open("ab") as log:
             self.process = children.spawn(**self._options(self.service["command"]), stdout=log, stderr=log)
+        return self
 
-    def exec(self, *command):
-        options = self._options(command)
-        return subprocess.run(options.pop("command"), **options, capture_output=True, text=True)
+    def exec(self, *command, **streams):
+        options = self._options(command) | {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | streams
+        return subprocess.run(options.pop("command"), **options, text=True)
 
     def healthy(self):
         assert self.process.poll() is None, self.log
@@ -96,27 +107,58 @@ class Container:
         self.process.send_signal(number)
         return self.process.wait(60)
 
+    def remove(self):
+        children.stop(self.process, patience=5)
+
     @property
     def log(self):
         return self._log.read_text()
 
     def _options(self, command):
         program, *arguments = map(self._localise, command)
-        # Redis and a worker's probe listen where they do by default, which here has to be said.
+        # Servers and a worker's probe listen where they do by default, which here has to be said.
         address = {
+            "postgres": [*arguments, "-h", self.address, "-k", str(self._workdir)],
             "redis-server": [*arguments, "--bind", self.address, "--port", self._stack.ports["6379"]],
             "redis-cli": ["-h", self.address, "-p", self._stack.ports["6379"], *arguments],
         }.get(program, [*arguments, "--probe-host", self.address] if "--probe-port" in arguments else arguments)
-        return {"command": [program, *address], "env": self.environment, "cwd": self._workdir}
+        return {"command": [program, *address], "env": self.environment, "cwd": self._workdir, **self._user}
 
     def _localise(self, word):
         ports = self._stack.ports
         changes = {f"//127.0.0.1:{port}/": f"//{self.address}:{ours}/" for port, ours in ports.items()}
-        if redis := self._stack.containers["redis"]:
-            changes["//redis:6379"] = f"//{redis[0].address}:{ports['6379']}"
+        for name, port in (("postgres", "5432"), ("redis", "6379")):
+            for server in self._stack.containers[name]:
+                changes[f"{name}:{port}"] = f"{server.address}:{ports[port]}"
         for old, new in changes.items():
             word = word.replace(old, new)
-        return str({"0.0.0.0": self.address, **ports, **self._mounts}.get(word, word))
+        return str({"0.0.0.0": self.address, "127.0.0.1": self.address, **ports, **self._mounts}.get(word, word))
+
+
+class PostgresContainer(Container):
+    """Sets up its volume as Postgres's image does: a user with a password, and a database of the same name."""
+
+    def __init__(self, stack, name):
+        super().__init__(stack, name)
+        assert "/var/lib/postgresql/data" in self._mounts, "The image keeps its data there."
+        self._workdir = Path(tempfile.mkdtemp(prefix="regie-volume-"))  # Its user may not enter pytest's folders.
+        self._user = postgres.UNPRIVILEGED
+        if self._user:
+            shutil.chown(self._workdir, self._user["user"])
+        self.environment |= {"PGDATA": "data", "PGHOST": str(self._workdir), "PGPORT": stack.ports["5432"]}
+        user = self.environment["POSTGRES_USER"]
+        (self._workdir / "password").write_text(self.environment["POSTGRES_PASSWORD"])
+        access = ["--pwfile=password", "--auth-local=trust", "--auth-host=scram-sha-256"]
+        self.exec("initdb", "-U", user, *access, "-E", "UTF8", "--no-sync").check_returncode()
+        (self._workdir / "data" / "pg_hba.conf").write_text("local all all trust\nhost all all all scram-sha-256\n")
+        self.exec("sh", "-c", f"echo 'CREATE DATABASE {user}' | postgres --single postgres").check_returncode()
+
+    def stop(self, number=signal.SIGINT):
+        return super().stop(number)
+
+    def remove(self):
+        self.stop()
+        shutil.rmtree(self._workdir)
 
 
 class Stack:
@@ -126,8 +168,9 @@ class Stack:
         self.folder, self.services, self._nginx_changes = folder, services, nginx_changes
         self.containers = {name: [] for name in services}
         self.addresses = (f"127.77.0.{number}" for number in itertools.count(1))
-        self.ports = {port: str(free_port()) for port in ("6379", "8000", "8001", "8080")}
-        self.path = f"{image}:{Path(local_redis.executable()).parent}:{os.environ['PATH']}"
+        self.ports = {port: str(free_port()) for port in ("5432", "6379", "8000", "8001", "8080")}
+        servers = [Path(program).parent for program in (local_redis.executable(), postgres.program("initdb"))]
+        self.path = ":".join(map(str, [image, *servers, os.environ["PATH"]]))
         self._names = Names("gateway", lambda: [gateway.address for gateway in self.containers["gateway"]])
 
     def __enter__(self):
@@ -136,22 +179,49 @@ class Stack:
 
     def __exit__(self, *_):
         for container in reversed(list(itertools.chain(*self.containers.values()))):
-            children.stop(container.process, patience=5)
+            container.remove()
             print(container.log[-1500:])
         self._names.shutdown()
         self._names.server_close()
 
-    def up(self, name):
-        """Start what it depends on and then the service, at its scale, and wait until all are healthy."""
-        for needed in self.services[name].get("depends_on", ()):
-            self.up(needed)
-        while len(self.containers[name]) < self.services[name].get("scale", 1):
-            self.containers[name].append(Container(self, name))
-        for container in self.containers[name]:
-            eventually(container.healthy, timeout=90)
+    def up(self, *names):
+        """Start each service after those it depends on, at its scale, and wait until all are healthy."""
+        for name in names:
+            service, containers = self.services[name], self.containers[name]
+            self.up(*service.get("depends_on", ()))
+            for container in containers:
+                if container.process.poll() is not None:
+                    container.start()
+            while len(containers) < service.get("scale", 1):
+                containers.append((PostgresContainer if name == "postgres" else Container)(self, name).start())
+            for container in containers:
+                eventually(container.healthy, timeout=90)
+
+    def follow(self, snippet):
+        """Act out the `docker compose` lines of a snippet from the docs."""
+        for line in snippet.splitlines():
+            match shlex.split(line.removeprefix("docker compose "), comments=True):
+                case ["build"]:
+                    pass
+                case ["up", "-d"]:
+                    self.up(*self.services)
+                case ["stop", *names]:
+                    for container in (container for name in names for container in self.containers[name]):
+                        container.stop()
+                case ["run", "--rm", name, *command]:
+                    self.up(*self.services[name]["depends_on"])
+                    Container(self, name).exec(*command, stderr=None).check_returncode()
+                case ["exec", "-T", name, *command, "<" | ">" as arrow, path]:
+                    stream, mode = ("stdin", "rb") if arrow == "<" else ("stdout", "wb")
+                    with (self.folder / path).open(mode) as file:
+                        self.containers[name][0].exec(*command, stderr=None, **{stream: file}).check_returncode()
+                case ["exec", name, *command]:
+                    self.containers[name][0].exec(*command, stderr=None).check_returncode()
+                case _:
+                    raise AssertionError(f"Cannot act out: {line}")
 
     def add(self, name):
-        container = Container(self, name)
+        container = Container(self, name).start()
         eventually(container.healthy, timeout=90)
         self.containers[name].append(container)
         return container

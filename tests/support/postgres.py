@@ -17,7 +17,7 @@ from tests.support.ports import free_port
 from tests.support.waiting import eventually
 
 # Postgres refuses to run as root.
-_UNPRIVILEGED = {"user": "nobody", "group": "nogroup", "extra_groups": []} if os.geteuid() == 0 else {}
+UNPRIVILEGED = {"user": "nobody", "group": "nogroup", "extra_groups": []} if os.geteuid() == 0 else {}
 
 
 def program(name):
@@ -37,10 +37,10 @@ class Postgres:
         self._numbers = itertools.count()
 
     def __enter__(self):
-        if _UNPRIVILEGED:
+        if UNPRIVILEGED:
             shutil.chown(self.folder, "nobody")
         command = [program("initdb"), "-D", "data", "-U", "regie", "-A", "trust", "-E", "UTF8", "--no-sync"]
-        subprocess.run([*command, "--locale=C"], cwd=self.folder, check=True, capture_output=True, **_UNPRIVILEGED)
+        subprocess.run([*command, "--locale=C"], cwd=self.folder, check=True, capture_output=True, **UNPRIVILEGED)
         self.start()
         return self
 
@@ -52,7 +52,7 @@ class Postgres:
     def start(self):
         command = [program("postgres"), "-D", "data", *(f"--{option}" for option in self._options)]
         with (self.folder / "log").open("ab") as log:
-            self.process = subprocess.Popen(command, cwd=self.folder, stdout=log, stderr=log, **_UNPRIVILEGED)
+            self.process = subprocess.Popen(command, cwd=self.folder, stdout=log, stderr=log, **UNPRIVILEGED)
         eventually(self._is_ready, timeout=90)
 
     def stop(self, how=signal.SIGINT):
