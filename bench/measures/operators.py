@@ -25,7 +25,7 @@ _RUN_FILTERS = (
 _FRUITLESS_RUN_FILTERS = (
     *("status=waiting", "agent=intern&status=failed", "agent=support&status=queued", "thread_id=none"),
     *("metadata=plan=none", "metadata=plan=free&status=queued", "metadata=plan=free&agent=billing"),
-    "metadata=plan=free&metadata=priority=high",
+    *("metadata=plan=free&metadata=priority=high", "metadata=trial=yes&status=failed"),
 )
 _OF_A_TENANT = ("user=user-0", "user=user-0&status=failed", "user=user-0&metadata=order=1")
 _FRUITLESS_OF_A_TENANT = ("user=nobody", "agent=intern", "user=user-0&agent=billing", "user=user-0&metadata=plan=pro")
@@ -56,7 +56,7 @@ async def measure(model: Model, plan: Plan) -> Report:
             run, *_ = await backlog.add_queued(server.store, keys, queued)
             await server.settle()
             (queue,) = (await call(server.request("/v1/admin/overview", key=callers[_OPERATOR]))).json()["queues"]
-            blanks = _moments() | {"run": run, "offset": stored // 10}
+            blanks = _moments() | {"run": run}
             answers = [(one, await _ask(server, one, callers, blanks)) for one in _calls()]
         size = await server.database_bytes()
 
@@ -85,13 +85,14 @@ def _calls() -> Iterator[_Call]:
         (_LARGEST, "/v1/runs?", _RUN_FILTERS + _OF_A_TENANT, _FRUITLESS_RUN_FILTERS + _FRUITLESS_OF_A_TENANT),
         (_LARGEST, "/v1/threads?", _THREAD_FILTERS, _FRUITLESS_THREAD_FILTERS),
         (_TYPICAL, "/v1/runs?", ("", "status=failed", "metadata=plan=free"), ("agent=intern&status=failed",)),
+        (_TYPICAL, "/v1/threads?", ("all_users=true",), ()),
         (_OPERATOR, "/v1/admin/runs?", _RUN_FILTERS, _FRUITLESS_RUN_FILTERS),
         (_OPERATOR, "/v1/admin/runs?tenant=tenant-0&", ("agent=shop", "user=user-0"), ("user=nobody",)),
     ):
         for query in (*fruitful, *fruitless):
             yield _Call(_LISTING, caller, f"{path}{query}".removesuffix("?"), query in fruitful)
     yield _Call(_USAGE, _TYPICAL, "/v1/usage?days=30", True)
-    for query in ("limit=100", "days=30&limit=100", "days=30&limit=100&cursor={offset}"):
+    for query in ("limit=100", "days=30&limit=100", "days=30&limit=100&cursor={day}"):
         yield _Call(_USAGE, _LARGEST, f"/v1/usage?{query}", True)
     yield _Call(_UNBOUNDED, _LARGEST, "/v1/usage?days=30", True)
     for path in ("overview", "series", "series?minutes=360", "tenants", "tenants?limit=50&search=tenant", "runs/{run}"):
@@ -108,6 +109,7 @@ def _moments() -> dict[str, object]:
     now = datetime.datetime.now(datetime.UTC)
     recent, then, earlier = (now - datetime.timedelta(days) for days in (6, 27, 28))
     cursors = {name: int(when.timestamp() * 1e6) for name, when in {"recent": recent, "deep": then}.items()}
+    cursors["day"] = int(then.timestamp() // DAY) * 10**10 + 50
     return cursors | {"then": f"{then:%FT%TZ}", "earlier": f"{earlier:%FT%TZ}"}
 
 

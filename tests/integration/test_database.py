@@ -2,6 +2,9 @@
 
 import json
 
+from regie.db import usage
+from regie.live.outbox import Bill
+from regie.live.records import DAY_MS
 from regie.testing import Call, Say, Stall
 from tests.support.api import problem
 from tests.support.docs import snippets
@@ -46,6 +49,17 @@ def test_runs_are_found_by_thread_and_by_metadata(api, fleet):
 
     listed = fleet.cli("runs", "list", "--tenant", api.tenant, "--thread", "t", "--metadata", "rush=true", "--json")
     assert [run["id"] for run in json.loads(listed.stdout)] == [one]
+
+
+def test_metadata_finds_a_run_by_its_agent_and_by_how_it_ended_later(api, model, tag):
+    model.on(tag, Call("gated", label=tag))
+    paused = api.ask(tag, metadata={"order": 1}).run_id
+    thought = api.ask("x", agent="thinker", metadata={"order": 1}).run_id
+    assert ids(api, "/v1/runs", metadata="order=1", agent="Thinker") == [thought]
+    assert ids(api, "/v1/runs", metadata="order=1", status="waiting") == [paused]
+    api.cancel(paused)
+    assert ids(api, "/v1/runs", metadata="order=1", status="cancelled") == [paused]
+    assert ids(api, "/v1/runs", metadata="order=1") == [thought, paused]
 
 
 def test_a_tenants_key_lists_its_users_threads(api, fleet):
@@ -93,6 +107,22 @@ def test_usage_comes_in_pages_with_one_total(api):
     assert [row["user"] for row in whole["data"]] == ["Z", "a", "b", "é"]
     assert first["data"] + second["data"] == whole["data"] and first["total"] == second["total"] == whole["total"]
     assert whole["next_cursor"] is second["next_cursor"] is None
+
+
+def test_pages_of_usage_cross_days(api, fleet):
+    async def spend(store):
+        today = await store.live.now() // DAY_MS
+        bills = [Bill(day=today - n // 3, tenant=api.tenant, owner=api.tenant, key=str(n), runs=1) for n in range(8)]
+        async with store.db.transaction() as transaction:
+            await usage.add(transaction, bills, {})
+
+    def keys(**page):
+        answer = api.get("/v1/usage", params=page).json()
+        rest = keys(**page | {"cursor": answer["next_cursor"]}) if answer["next_cursor"] else ""
+        return "".join(row["key"] for row in answer["data"]) + rest
+
+    fleet.in_store(spend)
+    assert keys() == keys(limit=1) == keys(limit=2) == keys(limit=3) == keys(limit=7) == "01234567"
 
 
 def test_nul_and_half_a_surrogate_pair_come_back_as_before_the_archive(api, fleet, model):

@@ -68,18 +68,18 @@ async def get_usage(
     cursor: Annotated[NumberCursor | None, Query()] = None,
 ) -> Response:
     """Spending by UTC day, user and key: the tenant's or, for a user, their own."""
-    store, owner, offset = context.store, context.caller.owner, int(cursor or 0)
+    store, owner = context.store, context.caller.owner
     await store.archiver.catch_up()
     first_day = await context.live.now() // DAY_MS - days + 1
     limits = msgspec.structs.asdict(await tenants.limits(store, owner.tenant))
-    rows = await usage.rows(store.db, owner, first_day, limit and limit + 1, offset)
+    rows, following = await usage.page(store.db, owner, first_day, limit, int(cursor or 0))
     return reply(
         UsageView(
             limits={name: value for name, value in limits.items() if owner.user is None or name.startswith("user_")},
             now=(await tenants.standings(store, [owner]))[0],
             total=(await usage.totals(store.db, owner, first_day)).usage,
-            data=[UsageRowView(row.day, row.user, row.key, row.runs, row.usage) for row in rows[:limit]],
-            next_cursor=str(offset + limit) if limit and len(rows) > limit else None,
+            data=[UsageRowView(row.day, row.user, row.key, row.runs, row.usage) for row in rows],
+            next_cursor=str(following) if following else None,
         )
     )
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import msgspec
-from sqlalchemy import Select, bindparam, delete, exists, insert, select
+from sqlalchemy import Select, bindparam, delete, exists, false, or_, select
 
 from regie.db import Database, Row, Transaction, cursors
 from regie.db.cursors import Cursor
@@ -36,6 +36,7 @@ _COLUMNS = _FIXED | _CHANGING
 """The fields of a `Run` that are kept, and their columns."""
 _TIMES = {"started": "started_at", "ended": "ended_at"}
 """Those that are in milliseconds in a `Run`."""
+_RARE_ENDS = (Status.FAILED, Status.CANCELLED)
 
 _RUNS = select(*(runs.c[column] for column in (_COLUMNS | _TIMES).values()))
 _GET = _RUNS.add_columns(runs.c.timeline).where(runs.c.id == bindparam("id"))
@@ -80,14 +81,8 @@ async def save(transaction: Transaction, snapshots: Sequence[Snapshot], known: C
     """Store runs as they stand. `known` has those that were stored before."""
     rows = [_row(one.run) | {"timeline": one.timeline_json} for one in snapshots]
     await upsert(transaction, runs, rows, replace=(*_CHANGING.values(), *_TIMES.values(), "timeline"))
-    new_labels = [
-        {"run_id": run.id, "label": label, "tenant": run.tenant, "created_at": run.created_us}
-        for run, *_ in snapshots
-        if run.id not in known
-        for label in _labels(run.metadata.items())
-    ]
-    if new_labels:
-        await transaction.execute(insert(labels), new_labels)
+    labelled = (run for run, *_ in snapshots if run.id not in known or run.status in _RARE_ENDS)
+    await upsert(transaction, labels, [row for run in labelled for row in _label_rows(run)], replace=("traits",))
 
 
 async def all_ids(database: Database, wanted: Filter, at_once: int) -> AsyncIterator[list[str]]:
@@ -133,17 +128,21 @@ async def delete_by_id(transaction: Transaction, run_ids: Collection[str]) -> No
 def _matching(wanted: Filter, query: Select[*tuple[Any, ...]]) -> tuple[Select[*tuple[Any, ...]], Any]:
     """The query narrowed by a filter, and the column to order it by: that of the index which it should walk."""
     created: Any = runs.c.created_at
-    for number, label in enumerate(_labels(wanted.metadata)):
+    owner = wanted.owner.id if wanted.owner else None
+    for number, pair in enumerate(wanted.metadata):
         labelled = labels.alias()
-        has_it = labelled.c.run_id == runs.c.id, labelled.c.label == label
-        if number or wanted.owner or wanted.thread_id is not None:
+        has_it = labelled.c.run_id == runs.c.id, labelled.c.label == _label(*pair)
+        if number or wanted.thread_id is not None or (wanted.status and not wanted.status.ended):
             query = query.where(exists().where(*has_it))
         else:
-            query, created = query.where(*has_it), labelled.c.created_at
+            agents = [None] if wanted.agents is None else wanted.agents
+            each = [_traits(wanted.metadata, agent, owner, wanted.status) for agent in agents]
+            may_match = or_(false(), *(labelled.c.traits.bitwise_and(traits) == traits for traits in each))
+            query, created = query.where(*has_it, may_match), labelled.c.created_at
             query = query.where(labelled.c.tenant == wanted.tenant) if wanted.tenant else query
     conditions = {
         runs.c.tenant: wanted.tenant,
-        runs.c.owner: wanted.owner and wanted.owner.id,
+        runs.c.owner: owner,
         runs.c.status: wanted.status,
         runs.c.thread_id: wanted.thread_id,
     }
@@ -157,14 +156,32 @@ def _matching(wanted: Filter, query: Select[*tuple[Any, ...]]) -> tuple[Select[*
     return query, created
 
 
-def _labels(metadata: Iterable[tuple[str, object]]) -> list[int]:
-    """A hash of each key with its value as text, less those whose value is a list or an object."""
-    texts = (
+def _label_rows(run: Run) -> list[dict[str, Any]]:
+    """One for each key of its metadata, with the value as text, less those whose value is a list or an object."""
+    pairs = [
         (name, value if isinstance(value, str) else msgspec.json.encode(value).decode())
-        for name, value in metadata
+        for name, value in run.metadata.items()
         if not isinstance(value, dict | list)
-    )
-    return sorted({int.from_bytes(bytes.fromhex(digest(*pair))[:8], signed=True) for pair in texts})
+    ]
+    if not pairs:
+        return []
+    row = {"run_id": run.id, "tenant": run.tenant, "created_at": run.created_us}
+    row["traits"] = _traits(pairs, run.agent, run.owner, run.status)
+    return [row | {"label": label} for label in sorted({_label(*pair) for pair in pairs})]
+
+
+def _label(name: str, value: str) -> int:
+    return int.from_bytes(bytes.fromhex(digest(name, value))[:8], signed=True)
+
+
+def _traits(metadata: Iterable[tuple[str, str]], agent: str | None, owner: str | None, status: Status | None) -> int:
+    """A Bloom filter of these facts, in 63 bits. A run that meets a filter has all of the filter's bits.
+
+    By them a walk along a common label passes over nearly all the runs that do not match, without reading them.
+    """
+    others = {"agent": agent, "owner": owner, "status": status if status in _RARE_ENDS else None}
+    facts = (*metadata, *((name, value) for name, value in others.items() if value))
+    return sum({1 << byte % 63 for fact in facts for byte in bytes.fromhex(digest(*fact))[:4]})
 
 
 def _row(run: Run) -> dict[str, Any]:

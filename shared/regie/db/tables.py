@@ -145,8 +145,8 @@ labels = Table(
     _column("label", BigInteger, primary_key=True),  # A hash of one key with its value.
     _column("tenant", AnyText),
     _column("created_at", Moment),
-    Index(None, "label", "created_at"),
-    Index(None, "label", "tenant", "created_at"),
+    _column("traits", BigInteger),  # A summary of what else a listing may ask of its run.
+    Index("regie_labels_by_label", "label", "created_at", "run_id", "tenant", "traits"),  # A walk reads nothing else.
 )
 
 chapters = Table(

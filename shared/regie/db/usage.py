@@ -17,6 +17,7 @@ from regie.wire.events import Usage
 DAYS = 92
 """How long usage is kept."""
 
+_ROWS_A_DAY = 10**10
 _EPOCH = datetime.date(1970, 1, 1)
 _AMOUNTS = {name: name for name in (*TOKEN_COUNTS, "runs", "estimates")} | {"cost": "cost_nanousd"}
 _SUMS = [cast(func.coalesce(func.sum(usage.c[column]), 0), BigInteger).label(name) for name, column in _AMOUNTS.items()]
@@ -55,14 +56,24 @@ async def totals(database: Database, owner: Owner, first_day: int) -> Totals:
     return Totals(**row._mapping)
 
 
-async def rows(
-    database: Database, owner: Owner, first_day: int, limit: int | None = None, offset: int = 0
-) -> list[UsageRow]:
-    """A row for each day, user and key within the owner's reach, newest day first."""
+async def page(
+    database: Database, owner: Owner, first_day: int, limit: int | None, cursor: int
+) -> tuple[list[UsageRow], int | None]:
+    """A row for each day, user and key within the owner's reach, newest day first; and the next page's cursor.
+
+    A cursor is a day and how many of its rows to skip, so a deep page costs no more than one day. The first is 0.
+    """
+    last_day, skipped = divmod(cursor, _ROWS_A_DAY)
     who = usage.c.day, usage.c.user_name.label("user"), usage.c.key_id.label("key")
     query = select(*who, *_SUMS).where(*_within(owner, first_day)).group_by(*who)
+    query = query.where(usage.c.day <= _date(last_day)) if cursor else query
     query = query.order_by(usage.c.day.desc(), usage.c.user_name.nulls_first(), usage.c.key_id)
-    return [UsageRow(**row._mapping) for row in await database.read(query.limit(limit).offset(offset))]
+    rows = [UsageRow(**row._mapping) for row in await database.read(query.limit(limit and limit + 1).offset(skipped))]
+    if not limit or len(rows) <= limit:
+        return rows, None
+    following = rows.pop().day
+    day = (following - _EPOCH).days
+    return rows, (cursor if day == last_day else day * _ROWS_A_DAY) + sum(row.day == following for row in rows)
 
 
 async def spent_on(transaction: Transaction, day: int) -> dict[str, int]:

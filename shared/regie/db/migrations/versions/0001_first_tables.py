@@ -195,11 +195,11 @@ def upgrade() -> None:
         sa.Column("label", sa.BigInteger(), nullable=False),
         sa.Column("tenant", TEXT, nullable=False),
         sa.Column("created_at", MOMENT, nullable=False),
+        sa.Column("traits", sa.BigInteger(), nullable=False),
         sa.ForeignKeyConstraint(["run_id"], ["regie_runs.id"], ondelete="CASCADE"),
         sa.PrimaryKeyConstraint("run_id", "label"),
     )
-    op.create_index("regie_labels_by_label_created_at", "regie_labels", ["label", "created_at"])
-    op.create_index("regie_labels_by_label_tenant_created_at", "regie_labels", ["label", "tenant", "created_at"])
+    op.create_index("regie_labels_by_label", "regie_labels", ["label", "created_at", "run_id", "tenant", "traits"])
     columns = "id, heartbeats, outbox_position, policy_version, paused_agents"
     first_row = sa.text(f"INSERT INTO regie_fleet ({columns}) VALUES (:id, 0, 0, 0, '[]')")
     op.execute(first_row.bindparams(id=secrets.token_hex(8)))
