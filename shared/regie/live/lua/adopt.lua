@@ -1,6 +1,6 @@
--- Takes in a run from an older format, whose log and text have been moved to their new keys. Its viewers and its
--- worker are gone. Runs of one thread come oldest first.
--- Takes: run, entries (JSON), timeline (JSON). Returns: true.
+-- Takes in runs from an older format. Their viewers and their workers are gone. Runs of one thread come oldest first,
+-- and the log and text of one that has not ended are at their new keys already.
+-- Takes: a list of `store.migrate.adopt.Adoption`. Returns: true.
 -- Keys: timeline
 
 local base = require('base')
@@ -14,12 +14,16 @@ local settings = require('settings')
 local threads = require('threads')
 local turn = require('turn')
 
+-- Bills the model call that the worker was in, up to the end of its lease: the time since then cost nothing.
+local function close_turn(run, lease_lapsed)
+  local opening = cjson.decode(run.turn_json)
+  opening.at = opening.at + clock.now - lease_lapsed
+  run.turn_json = cjson.encode(opening)
+  ledger.book(run, opening.day, opening.reservation, 0)
+  turn.close(run, {reset = 'takeover'})
+end
+
 local function go_on(run)
-  if run.turn_json then
-    local opening = cjson.decode(run.turn_json)
-    ledger.book(run, opening.day, opening.reservation, 0)
-    turn.close(run, {reset = 'takeover'})
-  end
   local status = run.status == 'waiting' and 'waiting' or 'queued'
   run.status = nil
   limits.set_status(run, status)
@@ -30,15 +34,21 @@ local function go_on(run)
   if status == 'queued' and is_first then queue.enqueue(run) else record.set_alarm(run) end
 end
 
-return function(arg)
-  local run = arg.run
-  if record.find(run.id) then return true end
+local function adopt(adoption)
+  local run = adoption.run
   run.seq, run.writes = run.seq or 0, run.writes or 0
   record.create(run)
   outbox.add(run)
-  if record.has_ended(run) then return true end
-  for _, entry_json in ipairs(arg.entries) do record.add_entry(run, entry_json) end
-  for _, milestone in ipairs(arg.timeline) do redis.call('RPUSH', base.key('timeline', run.id), milestone) end
+  if record.has_ended(run) then return end
+  for _, entry_json in ipairs(adoption.entries) do record.add_entry(run, entry_json) end
+  for _, milestone in ipairs(adoption.timeline) do redis.call('RPUSH', base.key('timeline', run.id), milestone) end
+  if run.turn_json then close_turn(run, adoption.lease_lapsed) end
   go_on(run)
+end
+
+return function(adoptions)
+  for _, adoption in ipairs(adoptions) do
+    if not record.find(adoption.run.id) then adopt(adoption) end
+  end
   return true
 end

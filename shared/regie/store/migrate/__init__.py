@@ -33,7 +33,7 @@ async def migrate(store: Store, progress: Progress) -> bool:
 
     await pairing.check_database(store, upgrade=True)
     database = await fleet.read(store.db)
-    if not marker:
+    if found == b"1":  # Even with a marker: only the new format keeps the earlier release's servers away.
         if database.epoch:
             raise SetupError("This database has been used with another Redis. Migrate into an empty one.")
         await _await_stop(old, progress)

@@ -1,8 +1,8 @@
 """Moves what was live in format 1 to its new keys: the runs in flight, the logs, and the counters."""
 
-import time
 from typing import TYPE_CHECKING
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from regie.db import files, fleet
@@ -10,7 +10,7 @@ from regie.live import Live
 from regie.live import runs as live_runs
 from regie.live.records import Run
 from regie.store import Store, pairing
-from regie.store.content import NewFiles
+from regie.store.migrate.copy import without_files
 from regie.store.migrate.format_1 import Format1
 from regie.wire import jsontext
 from regie.wire.states import TRANSITIONS, Status
@@ -27,6 +27,15 @@ end"""
 _OF_A_STOPPED_FLEET = dict.fromkeys(
     ("priority", "worker", "lease", "claimed", "verdict", "gateways", "cancel_at", "hold_until")
 )
+
+
+class Adoption(Struct, omit_defaults=True):
+    """A run for `adopt.lua`. One that has ended needs only its record."""
+
+    run: Run
+    entries: list[str] = []
+    timeline: list[str] = []
+    lease_lapsed: int | None = None
 
 
 async def adopt_all(store: Store, old: Format1, progress: "Progress") -> None:
@@ -46,37 +55,43 @@ async def adopt_all(store: Store, old: Format1, progress: "Progress") -> None:
         async for run_id, created in live.redis.zscan_iter(old.key("runs", "fleet", status), count=1000)
     ]
     for count, (_, run_id) in enumerate(sorted(in_flight), 1):
-        await _adopt(store, old, [run_id])
+        await _adopt_in_flight(store, old, run_id)
         progress("runs in flight", count)
     count = 0
     async for run_ids in old.names("log"):
-        await _adopt(store, old, run_ids)
+        await _adopt_ended(live, old, run_ids)
         progress("logs", count := count + len(run_ids))
     await store.archiver.catch_up()
 
 
-async def _adopt(store: Store, old: Format1, run_ids: list[str]) -> None:
-    """The log of an ended run moves last, since a repeat finds the run by it."""
-    for run, timeline in await old.runs(run_ids):
-        keys = [f"text:{run.id}", f"log:{run.id}"]
-        if not run.status.ended:
-            await _rename(store.live, old, keys)
-        if await live_runs.missing(store.live, [run.id]):
-            entries = [] if run.status.ended else await _entries(store, old, run)
-            deadline = run.deadline if run.status is Status.WAITING else None
-            adopted = replace(run, **_OF_A_STOPPED_FLEET, text="", deadline=deadline)
-            await store.live.script("adopt", {"run": adopted, "entries": entries, "timeline": timeline}, bool)
-        await _rename(store.live, old, keys)
+async def _adopt_in_flight(store: Store, old: Format1, run_id: str) -> None:
+    if not await live_runs.missing(store.live, [run_id]):
+        return
+    ((run, timeline),) = await old.runs([run_id])
+    stored = old.entries("history", run.thread or run.id) if run.started else old.entries("input", run.id)
+    async with store.db.transaction(timeout=None) as transaction:
+        await files.delete_of_runs(transaction, [run.id])  # Those of an attempt that was interrupted.
+        entries = [
+            jsontext.dumps(await without_files(transaction, run, one)) async for one in stored if one.run == run.id
+        ]
+    await _move_logs(store.live, old, [run.id])
+    await store.live.script("adopt", [Adoption(_at_rest(run), entries, timeline, await old.end_of_lease(run.id))], bool)
 
 
-async def _entries(store: Store, old: Format1, run: Run) -> list[str]:
-    gathered = NewFiles(run)
-    entries = [jsontext.dumps(gathered.shrink(gathered.refer(entry))) for entry in await old.entries_of(run)]
-    if gathered.files:
-        async with store.db.transaction(timeout=None) as transaction:
-            await files.delete_of_runs(transaction, [run.id])  # Those of an attempt that was interrupted.
-            await files.add(transaction, gathered.files, time.time_ns() // 1000)
-    return entries
+async def _adopt_ended(live: Live, old: Format1, run_ids: list[str]) -> None:
+    """The logs move last, since a repeat finds the runs by them."""
+    ended = [run for run, _ in await old.runs(run_ids)]
+    await live.script("adopt", [Adoption(_at_rest(run)) for run in ended], bool)
+    await _move_logs(live, old, [run.id for run in ended])
+
+
+def _at_rest(run: Run) -> Run:
+    """A run's record without its place in the queue, its worker and its viewers."""
+    return replace(run, **_OF_A_STOPPED_FLEET, text="", deadline=run.deadline if run.status is Status.WAITING else None)
+
+
+async def _move_logs(live: Live, old: Format1, run_ids: list[str]) -> None:
+    await _rename(live, old, [f"{kind}:{run_id}" for run_id in run_ids for kind in ("text", "log")])
 
 
 async def _rename(live: Live, old: Format1, names: list[str]) -> None:

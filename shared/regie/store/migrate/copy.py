@@ -2,6 +2,8 @@
 
 from typing import TYPE_CHECKING
 
+from msgspec.structs import replace
+
 from regie.db import Transaction, chapters, credentials, files, fleet, runs, tenants, threads, usage
 from regie.db.chapters import NewChapter
 from regie.db.threads import Thread
@@ -12,25 +14,25 @@ from regie.store import Store
 from regie.store.content import NewFiles
 from regie.store.migrate.format_1 import Format1
 from regie.wire import jsontext
-from regie.wire.history import Chapter
+from regie.wire.history import Entry
 from regie.wire.states import Status
 
 if TYPE_CHECKING:
     from regie.store.migrate import Progress
 
-_THREADS_AT_ONCE = 50
+_THREADS_AT_ONCE, _CHAPTERS_AT_ONCE = 200, 200
 
 
 async def copy_all(store: Store, old: Format1, progress: "Progress") -> None:
-    owners = await old.owners()
-    await _tenants(store, old, progress)
+    owners = await old.owners(await _tenants(store, old, progress))
     await _credentials(store, old, progress)
     await _usage(store, old, owners, progress)
     await _threads(store, old, owners, progress)
     await _runs(store, old, progress)
 
 
-async def _tenants(store: Store, old: Format1, progress: "Progress") -> None:
+async def _tenants(store: Store, old: Format1, progress: "Progress") -> list[str]:
+    """Returns their names."""
     found, paused_agents = await old.tenants(), await old.paused_agents()
     async with store.db.transaction(timeout=None) as transaction:
         await fleet.change(transaction, policy_version=1, paused_agents=jsontext.dumps(paused_agents))
@@ -39,6 +41,7 @@ async def _tenants(store: Store, old: Format1, progress: "Progress") -> None:
             await tenants.set_paused(transaction, tenant.name, tenant.paused, 1)
         await tenants.note_served(transaction, {tenant.name: tenant.served_us for tenant in found})
     progress("tenants", len(found))
+    return [tenant.name for tenant in found]
 
 
 async def _credentials(store: Store, old: Format1, progress: "Progress") -> None:
@@ -72,24 +75,40 @@ async def _threads(store: Store, old: Format1, owners: dict[str, Owner], progres
     async for names in old.names("thread"):
         for batch in batched(names, _THREADS_AT_ONCE):
             async with store.db.transaction(timeout=None) as transaction:
-                for name in set(batch) - set(await threads.existing(transaction, batch)):
-                    await _thread(transaction, *await old.thread(name, owners))
+                copied = set(await threads.existing(transaction, batch))
+                found = await old.threads([name for name in batch if name not in copied], owners)
+                await threads.save(transaction, [thread for thread, _ in found])
+                unsaved: list[NewChapter] = []
+                for place, (thread, ended) in enumerate(found, 1):
+                    unsaved += await _chapters(transaction, old, thread, ended)
+                    if len(unsaved) >= _CHAPTERS_AT_ONCE or place == len(found):
+                        for part in batched(unsaved, _CHAPTERS_AT_ONCE):
+                            await chapters.save(transaction, part)
+                        unsaved = []
             progress("threads", count := count + len(batch))
 
 
-async def _thread(transaction: Transaction, thread: Thread, history: list[Chapter]) -> None:
-    new = []
-    for chapter in history:
-        # The run's own record may have expired long ago.
-        whose = {"tenant": thread.tenant, "owner": thread.owner, "thread": thread.thread, "agent": thread.agent}
-        run = Run(id=chapter.run, key="", status=Status.COMPLETED, created_us=chapter.created_us, **whose)  # type: ignore[arg-type]
-        gathered = NewFiles(run)
-        new.append(
-            NewChapter.of(run, jsontext.dumps([gathered.shrink(gathered.refer(one)) for one in chapter.entries]))
-        )
-        await files.add(transaction, gathered.files, chapter.created_us)
-    await chapters.save(transaction, new)
-    await threads.save(transaction, [thread])
+async def _chapters(transaction: Transaction, old: Format1, thread: Thread, ended: dict[str, int]) -> list[NewChapter]:
+    """A chapter for each ended run, which is empty if the run is not in the history. Their files are stored at once."""
+    # The runs' own records may have expired long ago.
+    whose = Run(
+        id="", key="", status=Status.COMPLETED,
+        tenant=thread.tenant, owner=thread.owner, thread=thread.thread, agent=thread.agent,
+    )  # fmt: skip
+    by_id = {id: replace(whose, id=id, created_us=created_us) for id, created_us in ended.items()}
+    entries: dict[str, list[Entry]] = {id: [] for id in ended}
+    async for entry in old.entries("history", thread.thread):
+        if run := by_id.get(entry.run):
+            entries[run.id].append(await without_files(transaction, run, entry))
+    return [NewChapter.of(run, jsontext.dumps(entries[run.id])) for run in by_id.values()]
+
+
+async def without_files(transaction: Transaction, run: Run, entry: Entry) -> Entry:
+    """Store an entry's large content as files, and return the entry that refers to them."""
+    gathered = NewFiles(run)
+    entry = gathered.shrink(gathered.refer(entry))
+    await files.add(transaction, gathered.files, run.created_us)
+    return entry
 
 
 async def _runs(store: Store, old: Format1, progress: "Progress") -> None:

@@ -1,9 +1,10 @@
 """Reads what format 1 stored in Redis, as today's records. Its keys were `<prefix>:<kind>:<parts>`."""
 
+import itertools
 import re
 from collections import defaultdict
-from collections.abc import AsyncIterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import AsyncIterator, Iterator, Sequence
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 from msgspec.structs import replace
@@ -13,8 +14,9 @@ from regie.db.threads import Thread
 from regie.live import Live
 from regie.live.outbox import Bill
 from regie.live.records import DecisionRecord, Limits, Owner, Run
+from regie.runtime.batches import batched
 from regie.wire import jsontext
-from regie.wire.history import Chapter, Entry, decode_entry
+from regie.wire.history import Entry, decode_entry
 
 _RUN, _DIGEST, _NAME = "run_[0-9a-f]{24}", "[0-9a-f]{32}", r"[\w.-]+"
 _SCOPE, _PROCESS = f"(fleet|(tenant|owner|agent):{_NAME})", "(gateway|worker)-[0-9a-f]{8}"
@@ -34,6 +36,7 @@ _KEYS = re.compile(
 """Every key of format 1, less its prefix. It is exact, since another deployment's prefix may begin with ours."""
 _CONTINUED = b"+"
 """Began each piece of a large entry but the first."""
+_PIECES_AT_ONCE = 64
 
 
 class OldTenant(NamedTuple):
@@ -71,10 +74,8 @@ class Format1:
 
     async def tenants(self) -> list[OldTenant]:
         served, paused = await self._hash("served"), await self._paused("tenant")
-        names = {name.decode() for name in await self._live.command("SMEMBERS", self.key("tenants"))} | {
-            *served,
-            *paused,
-        }
+        names = {name.decode() for name in await self._live.command("SMEMBERS", self.key("tenants"))}
+        names |= {*served, *paused}
         names |= {name async for batch in self.names("runs:tenant") for name in batch if ":" not in name}
         return [
             OldTenant(name, await self._limits(name), name in paused, int(served.get(name, 0)))
@@ -84,10 +85,10 @@ class Format1:
     async def paused_agents(self) -> list[str]:
         return await self._paused("agent")
 
-    async def owners(self) -> dict[str, Owner]:
-        """Every tenant and user, by the digest that stood for them in threads and in usage."""
-        found = [Owner(tenant.name) for tenant in await self.tenants()]
-        for tenant in [owner.tenant for owner in found]:
+    async def owners(self, tenants: Sequence[str]) -> dict[str, Owner]:
+        """These tenants and their users, by the digest that stood for them in threads and in usage."""
+        found = [Owner(tenant) for tenant in tenants]
+        for tenant in tenants:
             found += [Owner(tenant, user) for user in (await self._hash("user-names", tenant)).values()]
         return {owner.id: owner for owner in found}
 
@@ -110,39 +111,50 @@ class Format1:
     async def runs(self, run_ids: Sequence[str]) -> list[tuple[Run, list[str]]]:
         """Runs, each with the lines of its timeline."""
         reads = (("HGETALL", "run"), ("GET", "text"), ("LRANGE", "timeline", 0, -1))
-        commands = [(verb, self.key(kind, run_id), *rest) for run_id in run_ids for verb, kind, *rest in reads]
-        replies = iter(await self._live.pipeline(commands))
         return [
             (await self._run(_texts(fields), (text or b"").decode()), [line.decode() for line in timeline])
-            for fields, text, timeline in zip(replies, replies, replies, strict=True)
+            for fields, text, timeline in await self._read_each(run_ids, reads)
             if b"id" in fields
         ]
 
-    async def thread(self, name: str, owners: dict[str, Owner]) -> tuple[Thread, list[Chapter]]:
-        """A thread, and a chapter for each of its runs that has ended: an empty one if it is not in the history."""
-        fields, runs, line, history = await self._live.pipeline([
-            ("HGETALL", self.key("thread", name)),
-            ("ZRANGE", self.key("thread-runs", name), 0, -1, "WITHSCORES"),
-            ("LRANGE", self.key("line", name), 0, -1),
-            ("LRANGE", self.key("history", name), 0, -1),
-        ])  # fmt: skip
-        about, entries = _texts(fields), defaultdict(list)
-        for entry in _entries(history):
-            entries[entry.run].append(entry)
-        owner = owners.get(about["owner"], Owner(""))  # With no name, its digest still lets its owner reach it.
-        times = int(about["created_us"]), int(about["updated_us"])
-        thread = Thread(
-            name, owner.tenant, about["owner"], owner.user, about["id"], about["agent"], about["title"], *times
-        )
-        ended = [
-            (run.decode(), int(float(at))) for run, at in zip(runs[::2], runs[1::2], strict=True) if run not in line
-        ]
-        return thread, [Chapter(run, created_us, None, entries[run]) for run, created_us in ended]
+    async def threads(self, names: Sequence[str], owners: dict[str, Owner]) -> list[tuple[Thread, dict[str, int]]]:
+        """Threads, each with its ended runs and when those were created."""
+        reads = (("HGETALL", "thread"), ("ZRANGE", "thread-runs", 0, -1, "WITHSCORES"), ("LRANGE", "line", 0, -1))
+        found = []
+        for name, (fields, runs, line) in zip(names, await self._read_each(names, reads), strict=True):
+            about = _texts(fields)
+            owner = owners.get(about["owner"], Owner(""))  # With no name, its digest still lets its owner reach it.
+            times = int(about["created_us"]), int(about["updated_us"])
+            thread = Thread(
+                name, owner.tenant, about["owner"], owner.user, about["id"], about["agent"], about["title"], *times
+            )
+            ended = {run.decode(): int(float(at)) for run, at in batched(runs, 2) if run not in line}
+            found.append((thread, ended))
+        return found
 
-    async def entries_of(self, run: Run) -> list[Entry]:
-        """The entries of a run that has not ended."""
-        key = self.key("history", run.thread or run.id) if run.started else self.key("input", run.id)
-        return [entry for entry in _entries(await self._live.command("LRANGE", key, 0, -1)) if entry.run == run.id]
+    async def entries(self, kind: Literal["history", "input"], name: str) -> AsyncIterator[Entry]:
+        """A history, or the question of a run that has not started. Only one large entry is in memory at a time."""
+        entry = bytearray()
+        for start in itertools.count(0, _PIECES_AT_ONCE):
+            pieces = await self._live.command("LRANGE", self.key(kind, name), start, start + _PIECES_AT_ONCE - 1)
+            for piece in pieces:
+                if entry and not piece.startswith(_CONTINUED):
+                    yield decode_entry(entry)
+                    entry.clear()
+                entry += piece.removeprefix(_CONTINUED)
+            if len(pieces) < _PIECES_AT_ONCE:
+                break
+        if entry:
+            yield decode_entry(entry)
+
+    async def end_of_lease(self, run_id: str) -> int | None:
+        lapses = await self._live.redis.zscore(self.key("leases"), run_id)
+        return lapses and int(lapses)
+
+    async def _read_each(self, names: Sequence[str], reads: Sequence[tuple[Any, ...]]) -> Iterator[Sequence[Any]]:
+        """For each name, the replies to `reads`. A read is a command, with a kind in the place of its key."""
+        commands = [(verb, self.key(kind, name), *rest) for name in names for verb, kind, *rest in reads]
+        return batched(await self._live.pipeline(commands), len(reads))
 
     async def _run(self, fields: dict[str, str], text: str) -> Run:
         run = msgspec.convert(fields, Run, strict=False)
@@ -182,13 +194,3 @@ class Format1:
 
 def _texts(fields: dict[bytes, bytes]) -> dict[str, str]:
     return {name.decode(): value.decode() for name, value in fields.items()}
-
-
-def _entries(elements: list[bytes]) -> list[Entry]:
-    joined: list[list[bytes]] = []
-    for element in elements:
-        if element.startswith(_CONTINUED):
-            joined[-1].append(element[1:])
-        else:
-            joined.append([element])
-    return [decode_entry(b"".join(pieces)) for pieces in joined]
