@@ -1,23 +1,12 @@
-import tempfile
-from contextlib import closing
-from pathlib import Path
-
 import pytest
-from regie.local_redis import LocalRedis
 
-from tests.store.driver import Driver
+from tests.store.driver import new_driver
 
 
 @pytest.fixture(scope="session")
 def shared_driver():
-    with tempfile.TemporaryDirectory(prefix="regie-") as folder:  # Short enough for a socket's path.
-        server = LocalRedis(Path(folder, "redis"), Path(folder, "redis.sock"), "--appendonly", "no")
-        server.start()
-        try:
-            with closing(Driver(server.url)) as driver:
-                yield driver
-        finally:
-            server.stop()
+    with new_driver() as driver:
+        yield driver
 
 
 @pytest.fixture

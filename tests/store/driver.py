@@ -1,27 +1,41 @@
-"""Calls the store's scripts one at a time, and reads back what they stored.
+"""Calls the store one operation at a time, and reads back what Redis and the database hold.
 
 Only this file knows key names, stored fields and the Python store API. Tests see plain values: a run is its id,
-and a scope is `("fleet",)`, `("agent", agent)`, `("tenant", tenant)` or `("user", tenant, user)`.
-Nothing falls due by itself: times are far off until a test moves one into the past.
+a thread is `(tenant, user, its id)`, and a scope is `("fleet",)`, `("agent", agent)`, `("tenant", tenant)` or
+`("user", tenant, user)`. Nothing is archived or falls due by itself: times are far off until a test moves one into
+the past.
 """
 
 import asyncio
 import itertools
 import json
 import re
+import tempfile
 from collections import Counter, defaultdict
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import NamedTuple
 
 from redis import Redis
-from regie.history import Question
-from regie.reasons import Reason
-from regie.states import Status
-from regie.store.keys import Scope
-from regie.store.records import NANO, Owner, Process, RefusedError, Tokens
+from sqlalchemy import delete, select
 
+from regie.db import tables
+from regie.db.files import File, NewFile, Origin, new_file_id
+from regie.db.threads import Thread
+from regie.live import Live, fleet, leases, records, runs, steps, viewers
+from regie.live.keys import Scope
+from regie.live.outbox import Batch, Item
+from regie.live.records import NANO, DecisionRecord, Owner, RefusedError, Tokens
+from regie.runtime.local_redis import LocalRedis
 from regie.settings import Settings
-from regie.store import Store, fleet, leases, operations, runs, tenants, threads, viewers
+from regie.store import Store, erasure, files, pairing, tenants, threads
+from regie.store.archiver import Archiver
+from regie.wire import jsontext
+from regie.wire.history import Answer, Decided, Note, Question, decode_entry
+from regie.wire.reasons import Reason
+from regie.wire.states import Status
+from tests.support.postgres import new_database
 
 _HOUR = 3600
 _LONG_AGO = 1
@@ -31,18 +45,20 @@ _FRAME = re.compile(r"id: \S+:(\d+)\nevent: (\w+)\ndata: (.*)\n\n")
 _DUMP = """
 local reads = {hash = {'HGETALL'}, set = {'SMEMBERS'}, list = {'LRANGE', 0, -1}, zset = {'ZRANGE', 0, -1},
   stream = {'XRANGE', '-', '+'}}
-local dump = {}
+local wanted, dump = cjson.decode(ARGV[1]), {}
 for _, name in ipairs(redis.call('KEYS', '*')) do
-  for _, stem in ipairs(ARGV) do
-    if name == stem or string.sub(name, 1, #stem + 1) == stem .. ':' then
-      local read = reads[redis.call('TYPE', name).ok]
-      dump[#dump + 1] = {stem, string.sub(name, #stem + 2), redis.call(read[1], name, unpack(read, 2))}
-      break
-    end
+  local kind, rest = string.match(name, '}:([%w_]+):?(.*)')
+  if wanted[kind] then
+    local read = reads[redis.call('TYPE', name).ok]
+    local value = redis.call(read[1], name, unpack(read, 2))
+    for _, item in ipairs(kind == 'outbox' and value or {}) do item[2][4] = cmsgpack.unpack(item[2][4]) end
+    dump[#dump + 1] = {kind, rest, value, redis.call('PTTL', name) >= 0}
   end
 end
 return cjson.encode(dump)
 """
+_DUMPED = """run active log entries timeline outbox ledger thread line unarchived lane rota parked backlog leases alarms
+viewers audience streams"""
 
 
 class Refused(Exception):
@@ -107,11 +123,31 @@ class Run:
     suspect: bool
     error: str | None
     stop_reason: str | None
+    started: bool
+    outbox_id: str | None
+
+
+class Outcome(NamedTuple):
+    """What Redis and the database both know of a run."""
+
+    status: str
+    cost: int
+    error: str | None
+    stop_reason: str | None
+
+
+class Change(NamedTuple):
+    """An item of the outbox. `billed` counts by tenant, user, and "runs" or "cost"."""
+
+    id: str
+    position: int
+    run: str
+    billed: Counter
 
 
 @dataclass
 class Snapshot:
-    """All that the store holds of runs at one moment, less the times. Empty collections and zeros are left out."""
+    """All that Redis holds of runs at one moment, less the times. Empty collections and zeros are left out."""
 
     runs: dict = field(default_factory=dict)
     logs: dict = field(default_factory=dict)  # run: events
@@ -128,185 +164,310 @@ class Snapshot:
     streams: dict = field(default_factory=dict)  # scope: ids of viewers
     reserved: Counter = field(default_factory=Counter)  # scope: nanodollars
     spent: Counter = field(default_factory=Counter)  # scope: nanodollars
+    entries: dict = field(default_factory=dict)  # run: its entries as JSON
+    timelines: set = field(default_factory=set)  # runs
+    threads: set = field(default_factory=set)
+    unarchived: dict = field(default_factory=dict)  # thread: runs, in order
+    outbox: list = field(default_factory=list)
+    expiring: set = field(default_factory=set)  # runs and threads
+
+
+@dataclass
+class Archive:
+    """All that the database holds of runs at one moment."""
+
+    position: int
+    """The bills of the outbox up to here are in `usage`."""
+    runs: dict  # run: its outcome
+    threads: set
+    chapters: dict  # run: bytes
+    files: dict  # file: bytes
+    usage: Counter  # as `Change.billed`
+    named: set  # (tenant, user) whose usage has their name
+    storage: Counter  # scope: bytes, as counted
+    sizes: Counter  # scope: bytes, summed over chapters and files
 
 
 # The steps of a write
 
 
 def say(text):
-    return leases.Events([_text_frame(text)])
+    return steps.Events([_text_frame(text)])
+
+
+def note(text):
+    return steps.Record(jsontext.dumps(Note("", text)))
 
 
 def open_turn(reservation=100, *, prompt_cost=10, output_price=0, max_tokens=1000):
     prompt = Tokens(input_tokens=1, cost=prompt_cost)
-    return leases.OpenTurn(1, _MODEL, reservation, prompt, output_price, max_tokens)
+    return steps.OpenTurn(1, _MODEL, reservation, prompt, output_price, max_tokens)
 
 
 def close_turn(cost):
-    return leases.CloseTurn(tokens=Tokens(input_tokens=1, output_tokens=1, cost=cost), text="whole")
+    return steps.CloseTurn(tokens=Tokens(input_tokens=1, output_tokens=1, cost=cost), text="whole")
 
 
 def drop_turn():
     """The model refused the call, which costs nothing."""
-    return leases.CloseTurn(unbilled=True, reset=Reason.OVERLOADED)
+    return steps.CloseTurn(unbilled=True, reset=Reason.OVERLOADED)
 
 
 def start_tool():
-    return leases.StartCalls([leases.StartedCall("tool", "{}")])
+    return steps.StartCalls([steps.StartedCall("tool", note("tool").entry_json)])
+
+
+def ask():
+    """The answer that makes the call for which a run pauses."""
+    call = {"type": "tool_use", "id": "call", "name": "tool", "input": {}}
+    return steps.Record(jsontext.dumps(Answer("", [call], "tool_use", "", "", [])))
 
 
 def pause():
-    return leases.Pause(_PENDING)
+    return steps.Pause(_PENDING)
 
 
 def hand_over():
-    return leases.Requeue("handover")
+    return steps.Requeue("handover")
 
 
 def complete():
-    return leases.Finish(Status.COMPLETED, stop_reason="end_turn")
+    return steps.Finish(Status.COMPLETED, stop_reason="end_turn")
 
 
 def fail():
-    return leases.Finish(Status.FAILED, error=Reason.REFUSAL)
+    return steps.Finish(Status.FAILED, error=Reason.REFUSAL)
+
+
+@contextmanager
+def new_driver(*redis_options, prepare=lambda redis: None):
+    """A driver with a Redis and a database of its own. `prepare` is given a client before anything else is done."""
+    with tempfile.TemporaryDirectory(prefix="regie-") as folder:  # Short enough for a socket's path.
+        server = LocalRedis(Path(folder, "redis"), Path(folder, "redis.sock"), "--appendonly", "no", *redis_options)
+        server.start()
+        try:
+            with Redis.from_url(server.url, decode_responses=True) as redis, asyncio.Runner() as runner:
+                prepare(redis)
+                urls = {"redis_url": server.url, "database_url": new_database(folder)}
+                store = Store(Settings(**urls, lease_seconds=_HOUR, queue_timeout=_HOUR))
+                try:
+                    yield Driver(store, redis, runner.get_loop())
+                finally:
+                    runner.run(store.__aexit__())
+        finally:
+            server.stop()
+
+
+class _Crash(Exception):
+    pass
+
+
+class _ShortLived:
+    """A process's view of Redis in which a batch ends after so many items, and the process before it acknowledges."""
+
+    def __init__(self, live: Live, most):
+        self._live, self._most = live, most
+        self.keys, self.pipeline, self.unacknowledged = live.keys, live.pipeline, []
+
+    async def script(self, name, arg, reply):
+        if name == "ack_outbox":
+            self.unacknowledged = arg
+            raise _Crash
+        batch = await self._live.script(name, arg, reply)
+        items = batch.items[: self._most]
+        return Batch(items, [run for run in batch.runs if run.id in {item.run for item in items}])
 
 
 class Driver:
-    def __init__(self, url):
-        self._loop = asyncio.new_event_loop()
-        self._store = Store(Settings(redis_url=url, lease_seconds=_HOUR, queue_timeout=_HOUR))
-        self._keys = self._store.keys
-        self._redis = Redis.from_url(url, decode_responses=True)
+    def __init__(self, store, redis, loop):
+        self._store, self._live, self._keys = store, store.live, store.live.keys
+        self.redis, self._wait = redis, loop.run_until_complete
+        self._wait(pairing.join(store))
         self.reset()
 
-    def close(self):
-        self._loop.run_until_complete(self._store.redis.aclose())
-        self._loop.close()
-        self._redis.close()
-
     def reset(self):
-        self._redis.flushall()
         self._numbers = itertools.count(1)
         self._scopes = {Scope.fleet(): ("fleet",)}
         self._threads = {}
-        self._last = None
+        self._change(self._empty_the_database())
+        self.wipe()
+        self.restore()
+
+    async def _empty_the_database(self):
+        async with self._store.db.transaction() as transaction:
+            for name in ("runs", "threads", "chapters", "files", "storage", "usage", "tenants"):
+                await transaction.execute(delete(getattr(tables, name)))
 
     # Actions
 
     def repeat(self):
-        """Makes the last call again, as a process does that lost the reply."""
-        return self._call(self._last)
+        """Makes the last call of a script again, as a process does that lost the reply."""
+        return self._last and self._call(self._last)
+
+    def script(self, name, arg):
+        return self._call(lambda: self._live.script(name, arg, object))
 
     def add_worker(self, worker, agents, slots):
-        self._call(lambda: fleet.beat(self._store, Process(worker, "worker", "host", 1, list(agents), slots), []))
+        process = fleet.Process(worker, "worker", "host", 1, list(agents), slots)
+        self._call(lambda: fleet.heartbeat(self._live, process, []))
 
-    def admit(self, tenant="acme", user=None, agent="a", *, thread=None, if_busy="enqueue", viewer=None, grace=True,
-              idempotency_key=None, request="request"):  # fmt: skip
-        """The run's id. With no viewer it is a background run."""
+    def admit(self, *who, **request):
+        """The run's id. It takes what `admission` takes."""
+        admission = self.admission(*who, **request)
+        return self._call(lambda: runs.admit(self._live, admission))
+
+    def admission(self, tenant="acme", user=None, agent="a", *, thread=None, if_busy="enqueue", viewer=None,
+                  grace=True, rewind_to=None, keep=False, idempotency_key=None, request="request"):  # fmt: skip
+        """With no viewer it is for a background run."""
         owner, run = Owner(tenant, user), f"run_{next(self._numbers):04}"
         self._scopes |= {Scope.tenant(tenant): ("tenant", tenant), Scope.agent(agent): ("agent", agent)}
         self._scopes[Scope.owner(owner.id)] = ("user", tenant, user)
+        name = thread and owner.name(thread)
         if thread:
-            self._threads[owner.name(thread)] = (tenant, user, thread)
-        new = runs.NewRun(
+            self._threads[name] = (tenant, user, thread)
+        rewind_us = rewind_to and self._wait(threads.created_us(self._store, name, rewind_to))
+        if rewind_to and not rewind_us:
+            raise Refused("rewind_target_not_found")
+        new = records.Run(
             id=run,
             tenant=tenant,
             owner=owner.id,
             user=user,
             key="key",
             agent=agent,
-            history=owner.name(thread) if thread else run,
+            thread=name,
             thread_id=thread,
+            rewind_us=rewind_us,
+            store=keep,
             background=not viewer,
             grace=_HOUR * 1000 if grace else 0,
+            status=Status.QUEUED,
         )
-        admission = runs.Admission(
+        return runs.Admission(
             run=new,
+            question_json=jsontext.dumps(Question(run, [{"type": "text", "text": "é?"}])),
             first_event="event: run\ndata: {}\n\n",
-            title="title",
             if_busy=if_busy,
             backend=False,
             least_reservation=1,
-            viewer=_seat(viewer),
-            idempotency_key=idempotency_key and owner.name(idempotency_key),
-            request_digest=request,
+            viewer=_viewer_id(viewer),
+            once=idempotency_key and runs.Once(owner.name(idempotency_key), request),
         )
-        return self._call(lambda: runs.admit(self._store, admission, Question(run, [{"type": "text", "text": "?"}])))
 
     def claim(self, worker="w1", agents=("a", "b"), *, limit=100, has_suspect=False):
         """A lease for each run that the worker is given, in order."""
         models, lease = dict.fromkeys(agents, _MODEL), f"lease{next(self._numbers)}"
-        wanted = leases.Claim(worker=worker, lease=lease, models=models, limit=limit, has_suspect=has_suspect)
+        wanted = leases.Claim(
+            worker=worker,
+            lease=lease,
+            lease_ms=self._live.lease_ms,
+            models=models,
+            limit=limit,
+            has_suspect=has_suspect,
+        )
 
         async def claim():
-            return [Lease(run.id, run.lease, run.writes) for run in await leases.claim(self._store, wanted)]
+            return [Lease(one.run.id, one.run.lease, one.run.writes) for one in await leases.claim(self._live, wanted)]
 
         return self._call(claim)
 
     def write(self, lease, *steps, texts=(), number=None):
         """The verdict, if any. `texts` follow the steps. With no `number`, it is the lease's next write."""
         verdict = self.write_batch([(lease, number or lease.writes + 1, steps, texts)]).get(0)
-        if not number and verdict != leases.LOST:
+        if not number and verdict != "lost":
             lease.writes += 1
         return verdict
 
     def write_batch(self, writes):
-        """Takes (lease, number, steps, texts) for each write, and returns the verdicts by place."""
-        batch = [(held.run, held.id, n, list(map(_text_frame, texts)), steps) for held, n, steps, texts in writes]
-        return self._call(lambda: leases.write(self._store, batch))
+        """Takes (lease, number, steps, texts) for each write. Returns by place each verdict's detail, or its kind."""
+        batch = [
+            leases.Write(held.run, held.id, number, list(map(_text_frame, texts)), steps)
+            for held, number, steps, texts in writes
+        ]
+        verdicts = self._call(lambda: leases.write(self._live, batch))
+        return {place: verdict.detail or verdict.kind for place, verdict in verdicts.items()}
 
     def renew(self, held):
         """Those of the leases that are lost."""
-        lost = self._call(lambda: leases.renew(self._store, [(lease.run, lease.id) for lease in held]))
+        lost = self._call(lambda: leases.renew(self._live, [(lease.run, lease.id) for lease in held]))
         return [lease for lease in held if (lease.run, lease.id) in lost]
 
     def confirm(self, run, pause, viewer=None):
-        """Approves the pause whose `done` was event number `pause`. Returns the event after which the run goes on."""
+        """Approves the pause whose `done` was event number `pause`."""
+        ruling = runs.Ruling(DecisionRecord("call", True, "key"), jsontext.dumps(Decided(run, "call", True)))
         confirmation = runs.Confirmation(
-            run=run,
-            seq=pause,
-            pending_json=_PENDING,
-            decisions=[runs.Ruling("call", True, "{}")],
-            digest=f"approve-{pause}",
-            key="key",
-            user=None,
-            viewer=_seat(viewer),
+            run=run, seq=pause, pending_json=_PENDING, rulings=[ruling], viewer=_viewer_id(viewer)
         )
-        return self._call(lambda: runs.confirm(self._store, confirmation))
+        self._call(lambda: runs.confirm(self._live, confirmation))
 
     def cancel(self, run):
-        self._call(lambda: runs.cancel(self._store, run))
+        self._call(lambda: runs.cancel(self._live, [run]))
 
     def watch(self, run, viewer, after=0):
         """The run's status, or None if there is nothing left to see."""
-        return self._call(lambda: viewers.watch(self._store, run, _seat(viewer), after))
+        return self._call(lambda: viewers.watch(self._live, run, _viewer_id(viewer), after))
 
     def leave(self, viewer, *, moving=False):
-        self._call(lambda: viewers.attend(self._store, viewer.gateway, left=[(viewer.id, moving)]))
+        self._call(lambda: viewers.sync(self._live, viewer.gateway, left=[(viewer.id, moving)]))
 
     def sweep(self):
-        self._call(lambda: fleet.sweep(self._store))
+        self._call(lambda: fleet.sweep(self._live))
+
+    # Actions on the database
+
+    def commit_batch(self, most=None):
+        """Archives the oldest items in a process that dies before it acknowledges them. Returns the items."""
+        live = _ShortLived(self._live, most)
+        with suppress(_Crash):
+            self._change(Archiver(live, self._store.db).archive_batch())
+        return live.unacknowledged
+
+    def acknowledge(self, items):
+        self.script("ack_outbox", items)
+
+    def catch_up(self):
+        self._change(self._store.archiver.catch_up())
+
+    def add_file(self, run, size, *, shown):
+        """Stores what a tool of this run returned. Returns the file's id."""
+        record = self._wait(runs.get(self._live, run))
+        origin = Origin.SHOWN if shown else Origin.HIDDEN
+        file = File(new_file_id(), record.tenant, record.owner, origin, "", "image/png", size, run, record.thread)
+        self._change(files.add_results(self._store, run, [NewFile(file, bytes(size))]))
+        return file.id
 
     def erase_thread(self, tenant, user, thread):
-        self._call(lambda: threads.erase(self._store, Owner(tenant, user), thread))
+        """It does not let the archiver catch up first, since a run may always come in between."""
+        owner = Owner(tenant, user)
+        whole = Thread(owner.name(thread), tenant, owner.id, user, thread, "", "", 0, 0)
+        self._change(erasure.erase_thread(self._store, whole))
+
+    def erase_user(self, tenant, user):
+        self._change(erasure.erase_user(self._store, Owner(tenant, user)))
+
+    def wipe(self):
+        self.redis.flushall()
+
+    def restore(self):
+        self._store.archiver = Archiver(self._live, self._store.db)
+        self._change(pairing.restore(self._store))
 
     def pause_tenant(self, tenant, paused=True):
-        self.set_limits(tenant)  # Only a tenant that is known can be paused.
-        self._call(lambda: operations.set_paused(self._store, "tenant", tenant, paused=paused))
+        self._change(tenants.set_tenant_paused(self._store, tenant, paused), archive=False)
 
     def set_limits(self, tenant, **limits):
         """`daily_budget` and `user_daily_budget` are in nanodollars."""
         for name in limits.keys() & {"daily_budget", "user_daily_budget"}:
             limits[f"{name}_usd"] = limits.pop(name) / NANO
-        self._call(lambda: tenants.set_limits(self._store, tenant, limits))
+        self._change(tenants.set_limits(self._store, tenant, limits), archive=False)
 
     # The passing of time. The next sweep acts on what has fallen due.
 
     def lapse_lease(self, run):
-        assert self._redis.zadd(self._keys.leases(), {run: _LONG_AGO}, xx=True, ch=True)
+        assert self.redis.zadd(self._keys.leases(), {run: _LONG_AGO}, xx=True, ch=True)
 
     def lapse_gateway(self, gateway):
-        self._redis.zadd(self._keys.alive(), {gateway: _LONG_AGO}, xx=True)
+        self.redis.zadd(self._keys.alive(), {gateway: _LONG_AGO}, xx=True)
 
     def pass_deadline(self, run):
         self._pass(run, "deadline")
@@ -315,37 +476,84 @@ class Driver:
         self._pass(run, "cancel_at")
 
     def age_turn(self, run, seconds):
-        turn = json.loads(self._redis.hget(self._keys.run(run), "turn_json"))
-        self._redis.hset(self._keys.run(run), "turn_json", json.dumps(turn | {"at": turn["at"] - seconds * 1000}))
+        turn = json.loads(self.redis.hget(self._keys.run(run), "turn_json"))
+        self.redis.hset(self._keys.run(run), "turn_json", json.dumps(turn | {"at": turn["at"] - seconds * 1000}))
+
+    def expire(self):
+        """Lets every run and thread that has an expiry reach it."""
+        for kind in (self._keys.run, self._keys.log, self._keys.text, self._keys.thread):
+            for name in self.redis.keys(kind("*")):
+                if self.redis.pttl(name) >= 0 and not self._is_log_of_unarchived_run(name):
+                    self.redis.delete(name)
+        self._last = None
+
+    def _is_log_of_unarchived_run(self, name):
+        run = name.removeprefix(self._keys.log(""))
+        return self.redis.pttl(self._keys.run(run)) == -1
 
     def _pass(self, run, time):
         """Moves the alarm only if it was set for that time or earlier, so that a wrong alarm still rings late."""
-        due, alarm = self._redis.hget(self._keys.run(run), time), self._redis.zscore(self._keys.alarms(), run)
-        self._redis.hset(self._keys.run(run), time, _LONG_AGO)
+        due, alarm = self.redis.hget(self._keys.run(run), time), self.redis.zscore(self._keys.alarms(), run)
+        self.redis.hset(self._keys.run(run), time, _LONG_AGO)
         if alarm is not None and alarm <= int(due):
-            self._redis.zadd(self._keys.alarms(), {run: _LONG_AGO})
+            self.redis.zadd(self._keys.alarms(), {run: _LONG_AGO})
 
     # Inspections
 
     def read(self, run, after=0):
         """A page of the log, or None if the log cannot continue from there."""
-        page = self._loop.run_until_complete(viewers.read(self._store, run, after))
+        page = self._wait(viewers.read(self._live, run, after))
         return None if page.lost else Page(_events(page.frames), page.last, page.more)
 
     def positions(self, run_ids):
-        return self._loop.run_until_complete(viewers.positions(self._store, list(run_ids)))
+        return self._wait(viewers.positions(self._live, list(run_ids)))
 
     def run(self, run):
-        return self._run(self._redis.hgetall(self._keys.run(run)))
+        return self._run(self.redis.hgetall(self._keys.run(run)))
+
+    def history(self, tenant, user, thread):
+        return self._wait(threads.history(self._store, Owner(tenant, user).name(thread)))
+
+    def archive(self):
+        """It is read again only after an action on the database."""
+        self._archive = self._archive or self._wait(self._read_archive())
+        return self._archive
+
+    async def _read_archive(self):
+        async def rows(table):
+            return await self._store.db.read(select(table))
+
+        def owner(row):
+            return self._scopes[Scope.owner(row.owner)]
+
+        chapters, stored_files = await rows(tables.chapters), await rows(tables.files)
+        sizes, usage, named = Counter(), Counter(), set()
+        texts = [(row, 0 if row.entries == "[]" else len(row.entries.encode())) for row in chapters]
+        for row, size in [*texts, *((row, row.size) for row in stored_files)]:
+            sizes.update({("tenant", row.tenant): size, owner(row): size})
+        for row in await rows(tables.usage):
+            usage.update(_billed(*owner(row)[1:], row.runs, row.cost_nanousd))
+            named |= {(row.tenant, row.user_name)} if row.user_name else set()
+        counted = {owner(row) if row.owner else ("tenant", row.tenant): row.bytes for row in await rows(tables.storage)}
+        return Archive(
+            position=(await rows(tables.fleet))[0].outbox_position,
+            runs={r.id: Outcome(r.status, r.cost_nanousd, r.error, r.stop_reason) for r in await rows(tables.runs)},
+            threads={self._threads[row.thread] for row in await rows(tables.threads)},
+            chapters={row.run_id: row.size for row in chapters},
+            files={row.id: row.size for row in stored_files},
+            usage=usage,
+            named=named,
+            storage=Counter(counted),
+            sizes=sizes,
+        )
 
     def snapshot(self):
-        now, stored = Snapshot(), self._dump()
+        now, (stored, expiring) = Snapshot(), self._dump()
         now.runs = {run: self._run(_fields(flat)) for run, flat in sorted(stored["run"].items())}
         now.logs = {run: _events("".join(entry[1][1] for entry in log)) for run, log in stored["log"].items()}
-        for name, ids in stored["runs"].items():
+        for name, ids in stored["active"].items():
             scope, _, status = name.rpartition(":")
-            if status in ("queued", "running", "waiting"):
-                now.statuses[self._scopes[scope], status] = set(ids)
+            now.statuses[self._scopes[scope], status] = set(ids)
         now.lines = {self._threads[name]: ids for name, ids in stored["line"].items()}
         now.lanes = {tuple(name.split(":")): ids for name, ids in stored["lane"].items()}
         now.rotas = {tuple(name.split(":")): set(names) for name, names in stored["rota"].items()}
@@ -360,17 +568,31 @@ class Driver:
         for name, flat in stored["ledger"].items():
             scope, account = self._scopes[name.partition(":")[2]], _fields(flat)
             now.reserved[scope] += int(account.get("reserved", 0))
-            now.spent[scope] += int(account.get("spent", 0))
+            if scope[-1] is not None:  # A restore also gives an account to the owner that is no user.
+                now.spent[scope] += int(account.get("spent", 0))
+        now.entries, now.timelines = stored["entries"], set(stored["timeline"])
+        now.threads = {self._threads[name] for name in stored["thread"]}
+        now.unarchived = {self._threads[name]: ids for name, ids in stored["unarchived"].items()}
+        now.outbox = [self._item(id, run, bills) for id, (_, run, _, bills) in stored["outbox"].get("", ())]
+        now.expiring = expiring["run"] | {self._threads[name] for name in expiring["thread"]}
         return now
 
     def _dump(self):
-        """The values by kind of key, and then by the rest of the key's name. One round trip keeps a snapshot cheap."""
-        kinds = "run runs log ledger line lane rota parked backlog leases alarms viewers audience streams"
-        stems = {getattr(self._keys, kind)(): kind for kind in kinds.split()}
-        stored = defaultdict(dict)
-        for stem, rest, value in json.loads(self._redis.eval(_DUMP, 0, *stems)):
-            stored[stems[stem]][rest] = value
-        return stored
+        """The values, and the keys that expire, by kind and the rest of the name. One round trip keeps it cheap."""
+        stored, expiring = defaultdict(dict), defaultdict(set)
+        kinds = json.dumps(dict.fromkeys(_DUMPED.split(), True))
+        for kind, rest, value, expires in json.loads(self.redis.eval(_DUMP, 1, self._keys.fleet(), kinds)):
+            stored[kind][rest] = value
+            if expires:
+                expiring[kind].add(rest)
+        return stored, expiring
+
+    def _item(self, id, run, bills):
+        billed = Counter()
+        for bill in bills:
+            owner = self._scopes[Scope.owner(bill["owner"])][1:]
+            billed.update(_billed(*owner, bill.get("runs", 0), bill.get("cost", 0)))
+        return Change(id, Item(id, run, []).position, run, billed)
 
     def _run(self, record):
         turn = json.loads(record.get("turn_json", "null"))
@@ -378,25 +600,41 @@ class Driver:
             **{name: record[name] for name in ("id", "tenant", "agent", "status")},
             **{name: record.get(name) for name in ("user", "priority", "lease", "worker", "error", "stop_reason")},
             **{name: int(record.get(name, 0)) for name in ("seq", "writes", "cost")},
-            thread=self._threads.get(record["history"]),
+            thread=self._threads.get(record.get("thread")),
             background="background" in record,
             turn=turn and Turn(turn["reservation"], turn["prompt"]["cost"]),
             in_grace="cancel_at" in record,
             has_deadline="deadline" in record,
             gateways=set(record.get("gateways", "").split()),
             suspect="suspect" in record,
+            started="started" in record,
+            outbox_id=record.get("outbox_id"),
         )
+
+    def _change(self, operation, *, archive=True):
+        self._last = None
+        if archive:
+            self._archive = None
+        self._wait(operation)
 
     def _call(self, operation):
         self._last = operation
         try:
-            return self._loop.run_until_complete(operation())
+            return self._wait(operation())
         except RefusedError as error:
             raise Refused(error.refusal.limit or error.refusal.code) from None
 
 
-def _seat(viewer):
-    return viewer and viewers.Seat(*viewer)
+def _viewer_id(viewer):
+    return viewer and viewers.ViewerId(*viewer)
+
+
+def _billed(tenant, user, runs, cost):
+    return {(tenant, user, "runs"): runs, (tenant, user, "cost"): cost}
+
+
+def decoded(entries_json):
+    return list(map(decode_entry, entries_json))
 
 
 def _text_frame(text):

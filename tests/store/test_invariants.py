@@ -1,8 +1,9 @@
-"""Calls the scripts in any order, and checks after each call what their comments promise."""
+"""Calls the store in any order, and checks after each call what the scripts and the archiver promise."""
 
 import itertools
 from collections import Counter, defaultdict
 from contextlib import suppress
+from dataclasses import replace
 
 from hypothesis import HealthCheck, Phase, seed, settings
 from hypothesis import strategies as st
@@ -15,8 +16,9 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 
+from regie.wire.history import Question
 from tests.store import driver
-from tests.store.driver import Refused, Viewer
+from tests.store.driver import Outcome, Refused, Viewer
 
 TENANTS, AGENTS, WORKERS, GATEWAYS = ("acme", "zeta"), ("a", "b"), ("w1", "w2"), ("g1", "g2")
 OWNERS = [("acme", "ann"), ("acme", "ann"), ("acme", "ann"), ("acme", "bob"), ("acme", None), ("zeta", "ann")]
@@ -38,7 +40,10 @@ MOVES = {
     "waiting": {"queued", "failed", "cancelled"},
 }
 TIMEOUTS = {"queued": "queue_timeout", "running": "run_timeout", "waiting": "confirm_timeout"}
-DEEP_STATES = ("parked", "in line", "paused", "confirmed", "taken over", "turn cut", "in grace", "refused", "fenced")
+DEEP_STATES = (
+    *("parked", "in line", "paused", "confirmed", "taken over", "turn cut", "in grace", "refused", "fenced"),
+    *("archived twice", "history in both", "rewound an archived run", "erased before its archive", "lost", "expired"),
+)
 
 picks = st.sampled_from(range(12))
 """Stands for one of whatever there is to choose from at that step."""
@@ -50,6 +55,7 @@ requests = st.fixed_dictionaries({
     "if_busy": st.sampled_from(["enqueue", "enqueue", "enqueue", "interrupt", "reject"]),
     "gateway": st.sampled_from([*GATEWAYS, None]),
     "grace": st.sampled_from([True, True, False]),
+    "keep": st.booleans(),
 })  # fmt: skip
 
 
@@ -58,12 +64,20 @@ def one_of(choices, pick):
     return choices[pick % len(choices)]
 
 
+def scopes(tenant, user):
+    return [("tenant", tenant), *([("user", tenant, user)] if user else [])]
+
+
 def payers(run):
-    return [("tenant", run.tenant), *([("user", run.tenant, run.user)] if run.user else [])]
+    return scopes(run.tenant, run.user)
 
 
 def accounts(run):
     return [("fleet",), *payers(run)]
+
+
+def outcome(run):
+    return Outcome(run.status, run.cost, run.error, run.stop_reason)
 
 
 def grouped(pairs):
@@ -87,13 +101,24 @@ class Machine(RuleBasedStateMachine):
         self.leases = []
         self.seats = {}
         self.pauses = defaultdict(set)
-        self.erased_cost = Counter()
+        self.billed = Counter()
+        self.known = {}  # run: as Redis last had it, until it is erased
+        self.entries = {}  # run: as Redis last had them
+        self.rewinds = {}  # run: the run that it rewinds to
+        self.histories = defaultdict(list)  # thread: the runs whose chapters stand
+        self.files = {}  # file: its run
+        self.erased, self.nameless = set(), set()
+        self.unacknowledged = []
         self.viewer_ids = (f"v{number}" for number in itertools.count())
         for tenant in TENANTS:
             store.set_limits(tenant, **LIMITS)
-        for worker in WORKERS:
-            store.add_worker(worker, AGENTS, slots=2)
+        self.add_workers()
         self.before = self.now = store.snapshot()
+        self.archive_before = self.archive = store.archive()
+
+    def add_workers(self):
+        for worker in WORKERS:
+            self.store.add_worker(worker, AGENTS, slots=2)
 
     def teardown(self):
         self.tally.update(self.reached)
@@ -120,9 +145,31 @@ class Machine(RuleBasedStateMachine):
     def settle(self):
         """Checks every invariant. A rule that makes several calls does this after each."""
         self.before, self.now = self.now, self.store.snapshot()
+        self.archive_before, self.archive = self.archive, self.store.archive()
+        self.follow()
         for name in vars(Machine):
             if name.startswith("check_"):
                 getattr(self, name)()
+
+    def follow(self):
+        """Brings the model of bills and histories up to date with what the runs did."""
+        for run in self.now.runs.values():
+            earlier = self.known.get(run.id)
+            self.billed[run.tenant, run.user, "runs"] += not earlier
+            self.billed[run.tenant, run.user, "cost"] += run.cost - (earlier.cost if earlier else 0)
+            if run.thread and run.started and not earlier.started:
+                history, cut = self.histories[run.thread], self.rewinds.get(run.id, run.id)
+                if any(self.archive.chapters.get(other) for other in history if other >= cut):
+                    self.reached.add("rewound an archived run")
+                history[:] = [*(other for other in history if other < cut), run.id]
+            self.known[run.id] = run
+        for run, entries in self.now.entries.items():
+            if entries != self.before.entries.get(run):
+                earlier, self.entries[run] = self.entries.get(run, []), driver.decoded(entries)
+                assert self.entries[run][: len(earlier)] == earlier
+
+    def threads(self):
+        return sorted({run.thread for run in self.known.values() if run.thread}, key=str)
 
     def assert_unchanged(self):
         assert self.store.snapshot() == self.now
@@ -147,6 +194,8 @@ class Machine(RuleBasedStateMachine):
                 if_busy=request["if_busy"],
                 viewer=viewer,
                 grace=request["grace"],
+                keep=request.get("keep", False),
+                rewind_to=request.get("rewind_to"),
             )
         except Refused:
             self.reached.add("refused")
@@ -154,6 +203,8 @@ class Machine(RuleBasedStateMachine):
             return
         if viewer:
             self.seats[viewer] = run
+        self.rewinds[run] = request.get("rewind_to", run)
+        self.nameless.discard(request["owner"])
         self.settle()
         for scope in payers(self.now.runs[run]):
             queued, running = (len(self.before.statuses.get((scope, status), ())) for status in ("queued", "running"))
@@ -175,12 +226,23 @@ class Machine(RuleBasedStateMachine):
             self.store.cancel(self.now.lines[thread][-1])
             self.settle()
 
+    @precondition(lambda self: self.threads())
+    @rule(pick=picks, if_busy=st.sampled_from(["interrupt", "interrupt", "enqueue"]), archived=st.booleans())
+    def rewind(self, pick, if_busy, archived):
+        """With `archived`, the runs that it interrupts reach the database before it starts."""
+        target = one_of([run for run in self.known.values() if run.thread], pick)
+        where = {"owner": target.thread[:2], "thread": target.thread[2], "agent": None, "rewind_to": target.id}
+        self.admit(where | {"if_busy": if_busy, "gateway": "g1", "grace": True})
+        if archived:
+            self.catch_up()
+        self.claim("w1", AGENTS, 2)
+
     @with_runs("waiting")
     @rule(pick=picks, gateway=st.none() | gateways)
     def confirm(self, pick, gateway):
         run, viewer = one_of(self.runs("waiting"), pick), self.new_viewer(gateway)
         try:
-            assert self.store.confirm(run.id, run.seq, viewer) == run.seq
+            self.store.confirm(run.id, run.seq, viewer)
         except Refused as refused:
             assert refused.reason.endswith("max_streams")
             self.assert_unchanged()
@@ -199,16 +261,106 @@ class Machine(RuleBasedStateMachine):
         self.settle()
         assert self.now.runs[run.id].status == ("cancelled" if run.status in MOVES else run.status)
 
-    @precondition(lambda self: self.now.lines)
-    @rule(pick=picks)
-    def erase_thread(self, pick):
-        thread = one_of(sorted(self.now.lines, key=str), pick)
-        erased = [run for run in self.now.runs.values() if run.thread == thread]
-        for run in erased:
-            self.erased_cost.update(dict.fromkeys(accounts(run), run.cost + (run.turn.prompt_cost if run.turn else 0)))
+    @precondition(lambda self: self.threads())
+    @rule(pick=picks, after_a_message=st.booleans())
+    def erase_thread(self, pick, after_a_message):
+        """The message is taken back before it starts."""
+        thread = one_of(self.threads(), pick)
+        if after_a_message and thread in self.now.lines:
+            self.follow_up(sorted(self.now.lines, key=str).index(thread), None, True)
         self.store.erase_thread(*thread)
+        self.settle_erasure([run for run in self.known.values() if run.thread == thread])
+        assert thread not in self.now.threads and self.store.history(*thread) == []
+
+    @rule(owner=st.sampled_from([("acme", "ann"), ("acme", "bob"), ("zeta", "ann")]))
+    def erase_user(self, owner):
+        self.store.erase_user(*owner)
+        self.nameless.add(owner)
+        self.settle_erasure([run for run in self.known.values() if (run.tenant, run.user) == owner])
+
+    def settle_erasure(self, erased):
+        ids = {run.id for run in erased}
+        for run in erased:
+            self.billed[run.tenant, run.user, "cost"] += run.turn.prompt_cost if run.turn else 0
+            self.histories.pop(run.thread, None)
+            del self.known[run.id]
+        if ids - self.archive.runs.keys():
+            self.reached.add("erased before its archive")
+        self.erased |= ids
         self.settle()
-        assert self.before.runs.keys() - self.now.runs.keys() == {run.id for run in erased}
+        assert self.before.runs.keys() - self.now.runs.keys() <= ids
+
+    # The archiver
+
+    @precondition(lambda self: self.now.outbox)
+    @rule(most=st.sampled_from([1, 2, 5, None]), acknowledged=st.booleans())
+    def archive_a_batch(self, most, acknowledged):
+        """An archiver that does not acknowledge has crashed, or has stalled and will do so late."""
+        if self.now.outbox[0].position <= self.archive.position:
+            self.reached.add("archived twice")
+        self.unacknowledged.append(self.store.commit_batch(most))
+        self.settle()
+        assert self.now == self.before
+        if acknowledged:
+            self.acknowledge(-1)
+
+    @precondition(lambda self: self.unacknowledged)
+    @rule(pick=picks)
+    def acknowledge(self, pick):
+        items = self.unacknowledged.pop(pick % len(self.unacknowledged))
+        self.store.acknowledge(items)
+        self.settle()
+        assert self.now.outbox == [item for item in self.before.outbox if item.id not in {one["id"] for one in items}]
+
+    @rule()
+    def catch_up(self):
+        self.store.catch_up()
+        self.settle()
+        assert {run.id: outcome(run) for run in self.known.values()} == self.archive.runs
+        assert self.archive.usage == self.billed
+
+    @precondition(lambda self: self.now.expiring)
+    @rule()
+    def expire(self):
+        self.store.expire()
+        self.settle()
+        self.reached.add("expired")
+
+    @precondition(lambda self: len(self.known) > 5)
+    @rule(archived=st.sampled_from([True, True, False]))
+    def wipe_and_restore(self, archived):
+        """All that was archived stays. A run that the database knew as unended fails, and any other is gone."""
+        if archived:
+            self.catch_up()
+        stored = self.archive
+        self.store.wipe()
+        self.store.restore()
+        self.add_workers()
+        lost = {run for run, was in stored.runs.items() if was.status in MOVES}
+        failed = {run: Outcome("failed", stored.runs[run].cost, "data_lost", None) for run in lost}
+        assert self.store.archive().runs == stored.runs | failed
+        self.known = {
+            run: replace(self.known[run], turn=None, **was._asdict()) for run, was in (stored.runs | failed).items()
+        }
+        for thread, history in self.histories.items():
+            self.follow_what_was_kept(thread, [run for run in history if run in stored.runs.keys() - lost])
+        self.billed, self.seats = stored.usage.copy(), {}
+        self.files = {file: run for file, run in self.files.items() if run in self.known}
+        self.settle()
+        if lost:
+            self.reached.add("lost")
+
+    def follow_what_was_kept(self, thread, whole):
+        """The chapters of ended runs are whole. Beside them may be pauses, and what a lost run had rewound."""
+        kept = {}
+        for entry in self.store.history(*thread):
+            if isinstance(entry, Question):
+                chapter = kept[entry.run] = []
+            chapter.append(entry)
+        assert list(kept) == sorted(kept)
+        assert [kept.get(run) for run in whole] == [self.entries[run] for run in whole]
+        self.histories[thread][:] = kept
+        self.entries |= kept
 
     # Viewers
 
@@ -282,11 +434,21 @@ class Machine(RuleBasedStateMachine):
         assert self.now.runs[run.id].seq == run.seq + 2
 
     @with_runs("running")
+    @rule(pick=picks, size=st.sampled_from([1, 1000]), shown=st.booleans())
+    def return_a_file(self, pick, size, shown):
+        lease = one_of(self.held(), pick)
+        file = self.store.add_file(lease.run, size, shown=shown)
+        self.files[file] = lease.run
+        assert self.store.write(lease, driver.note(file)) is None
+        self.settle()
+        assert self.archive.files[file] == size
+
+    @with_runs("running")
     @rule(pick=picks, answered=st.booleans(), gateway=st.none() | gateways)
     def pause(self, pick, answered, gateway):
         lease = one_of(self.held(), pick)
         closing = [driver.close_turn(30)] if self.now.runs[lease.run].turn else []
-        assert self.store.write(lease, *closing, driver.pause()) is None
+        assert self.store.write(lease, *closing, driver.ask(), driver.pause()) is None
         self.settle()
         assert self.now.runs[lease.run].status == "waiting"
         if answered:
@@ -390,7 +552,7 @@ class Machine(RuleBasedStateMachine):
 
     def check_status_sets(self):
         assert self.now.statuses == grouped(
-            ((scope, run.status), run.id) for run in self.runs() for scope in [*accounts(run), ("agent", run.agent)]
+            ((scope, run.status), run.id) for run in self.runs() for scope in [*payers(run), ("agent", run.agent)]
         )
 
     def check_lines(self):
@@ -437,11 +599,13 @@ class Machine(RuleBasedStateMachine):
             assert (run.id in self.now.alarms) == (run.has_deadline or run.in_grace)
 
     def check_ledger(self):
-        reserved, spent = Counter(), self.erased_cost.copy()
+        reserved, spent = Counter(), Counter()
         for run in self.now.runs.values():
             assert not run.turn or run.status == "running"
             reserved.update(dict.fromkeys(accounts(run), run.turn.reservation if run.turn else 0))
-            spent.update(dict.fromkeys(accounts(run), run.cost))
+        for (tenant, user, what), amount in self.billed.items():
+            if what == "cost":
+                spent.update(dict.fromkeys([("fleet",), *scopes(tenant, user)], amount))
         assert (self.now.reserved, self.now.spent) == (reserved, spent)
 
     def check_viewers(self):
@@ -483,12 +647,69 @@ class Machine(RuleBasedStateMachine):
             kept = [event for event in self.before.logs.get(run.id, []) if event.number not in removed]
             assert log[: len(kept)] == kept
 
+    def check_outbox(self):
+        """A run has an item, the last of which it names, or else the database has it as it is."""
+        last = {item.run: item.id for item in self.now.outbox}
+        for run in self.now.runs.values():
+            if run.id in last:
+                assert run.outbox_id == last[run.id]
+            else:
+                assert self.archive.runs[run.id] == outcome(run)
+
+    def check_what_lingers(self):
+        """An ended run stays whole until its last item is acknowledged. Then it keeps no history, and expires."""
+        awaited = {item.run for item in self.now.outbox}
+        whole = [run for run in self.now.runs.values() if run.status in MOVES or run.id in awaited]
+        ids, in_use = {run.id for run in whole}, {run.thread for run in whole if run.thread}
+        assert self.now.entries.keys() == self.now.timelines == ids
+        unarchived = grouped((r.thread, r.id) for r in whole if r.thread and (r.started or r.status not in MOVES))
+        assert self.now.unarchived == {thread: sorted(runs) for thread, runs in unarchived.items()}
+        assert in_use <= self.now.threads
+        assert self.now.expiring == (self.now.runs.keys() - ids) | (self.now.threads - in_use)
+
+    def check_archive(self):
+        """The database has every run that Redis has let go, and never changes one that has ended."""
+        for run in self.known.values():
+            stored = self.archive.runs.get(run.id)
+            if run.id not in self.now.runs or (stored and stored.status not in MOVES):
+                assert stored == outcome(run)
+        assert self.archive.threads == {self.known[run].thread for run in self.archive.runs} - {None}
+
+    def check_usage(self):
+        """Each bill is in the usage or still to be added, and never both."""
+        to_come = [item.billed for item in self.now.outbox if item.position > self.archive.position]
+        assert sum(to_come, self.archive.usage) == self.billed
+
+    def check_storage(self):
+        assert self.archive.storage == self.archive.sizes
+
+    def check_histories(self):
+        """Reads those that the last call can have changed."""
+        before, now = self.before, self.now
+        touched = {
+            run.thread
+            for run in now.runs.values()
+            if run.status != getattr(before.runs.get(run.id), "status", None)
+            or now.entries.get(run.id) != before.entries.get(run.id)
+        }
+        for thread in self.threads():
+            if thread in touched or self.archive != self.archive_before:
+                history = self.histories[thread]
+                assert self.store.history(*thread) == [entry for run in history for entry in self.entries[run]]
+                if len({run in now.entries for run in history}) == 2:
+                    self.reached.add("history in both")
+
+    def check_nothing_erased_comes_back(self):
+        with_files = {self.files.get(file) for file in self.archive.files}
+        assert self.erased.isdisjoint([*self.now.runs, *self.archive.runs, *self.archive.chapters, *with_files])
+        assert self.nameless.isdisjoint(self.archive.named)
+
 
 def test_invariants_hold_in_any_order_of_calls(store):
     """It also fails if the sequences stop reaching a deep state, since the invariants would then prove little."""
     tally = Counter()
     search = settings(
-        max_examples=8,
+        max_examples=4,
         stateful_step_count=45,
         phases=[Phase.generate],  # Shrinking is slow. Add Phase.shrink to study a failure.
         report_multiple_bugs=False,

@@ -134,10 +134,11 @@ def test_a_long_log_is_read_in_pages_that_join_up(store, count, size):
 def test_a_replay_runs_through_a_pause_that_was_answered(store):
     lease = start(store)
     store.write(lease, pause())
-    assert store.confirm(lease.run, 2) == 2
+    store.confirm(lease.run, 2)
     store.write(*store.claim(), say("on"), complete())
     assert [event[:2] for event in store.read(lease.run).events] == [(1, "run"), (3, "text"), (4, "done")]
-    assert store.confirm(lease.run, 2) == 2
+    with pytest.raises(Refused, match="run_not_waiting"):
+        store.confirm(lease.run, 2)
     assert store.run(lease.run).status == "completed"
 
 
@@ -156,6 +157,21 @@ def test_a_write_is_applied_once_and_its_repeat_gets_the_same_verdict(store):
     assert store.run(lease.run).turn is None
 
 
+def test_a_repeated_write_of_events_does_not_get_the_verdict_of_the_write_before(store):
+    store.set_limits("acme", daily_budget=50)
+    lease = start(store)
+    assert store.write(lease, open_turn(100)) == "daily_budget_usd"
+    assert store.write(lease, texts=["one"]) is None
+    assert store.repeat() == {}
+
+
+def test_a_write_sees_what_earlier_ones_of_its_batch_did_to_its_run(store):
+    old = start(store)
+    crash(store, old)
+    [new] = store.claim()
+    assert store.write_batch([(old, 5, [], ["after a gap"]), (new, 1, [], ["late"])]) == {0: "lost", 1: "lost"}
+
+
 def test_a_gap_in_the_writes_fails_the_run_with_events_past_any_that_were_seen(store):
     lease = start(store)
     assert store.write(lease, texts=["after the gap"], number=2) == "lost"
@@ -167,7 +183,7 @@ def test_a_gap_in_the_writes_fails_the_run_with_events_past_any_that_were_seen(s
 def test_a_faulty_write_does_not_cost_its_neighbour_theirs(store):
     faulty, sound = start(store), start(store)
     verdicts = store.write_batch([(faulty, 1, [close_turn(1)], []), (sound, 1, [], ["kept"])])
-    assert list(verdicts) == [0] and verdicts[0].startswith("error")
+    assert list(verdicts) == [0] and "lib/turn.lua" in verdicts[0]
     assert texts(store, sound.run) == ["kept"]
 
 

@@ -10,12 +10,16 @@ local call, int, key = redis.call, base.int, base.key
 
 local function let_go(id, ended, thread)
   local lasts = thread and settings.log_retention or math.min(settings.log_retention, settings.run_retention)
-  for _, name in ipairs({key('run', id), key('text', id), key('log', id)}) do call('PEXPIREAT', name, int(ended + lasts)) end
+  for _, name in ipairs({key('run', id), key('text', id), key('log', id)}) do
+    call('PEXPIREAT', name, int(ended + lasts))
+  end
   call('UNLINK', key('entries', id), key('timeline', id))
   if not thread then return end
   call('ZREM', key('unarchived', thread), id)
   -- The thread stays a little, for an admission that asked the database just before this archive.
-  if call('EXISTS', key('line', thread)) == 0 then call('PEXPIRE', key('thread', thread), int(math.min(clock.MINUTE, lasts))) end
+  if call('EXISTS', key('line', thread), key('unarchived', thread)) == 0 then
+    call('PEXPIRE', key('thread', thread), int(math.min(clock.MINUTE, lasts)))
+  end
 end
 
 return function(items)

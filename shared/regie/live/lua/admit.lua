@@ -111,7 +111,9 @@ local function create(run, admission)
     call('PEXPIRE', key('recent', payer.scope), clock.MINUTE)
   end
   local once = admission.once
-  if once then call('SET', key('idempotency', once.key), run.id .. ' ' .. once.request, 'PX', int(IDEMPOTENCY_WINDOW)) end
+  if once then
+    call('SET', key('idempotency', once.key), run.id .. ' ' .. once.request, 'PX', int(IDEMPOTENCY_WINDOW))
+  end
 end
 
 return function(admission)

@@ -27,7 +27,7 @@ local function go_on(run)
   local status = run.status == 'waiting' and 'waiting' or 'queued'
   run.status = nil
   limits.set_status(run, status)
-  if run.thread and run.started then threads.enter_history(run) end
+  if run.thread and run.started then threads.mark_unarchived(run) end
   local is_first = not run.thread or threads.join_line(run)
   -- The client of an interactive run has as long to come back as the run would have waited for a worker.
   if status == 'queued' and not run.background then run.cancel_at = clock.now + settings.queue_timeout end

@@ -8,7 +8,8 @@ local record = require('record')
 return function(thread)
   local runs = {}
   for _, id in ipairs(redis.call('ZRANGE', base.key('unarchived', thread), 0, -1)) do
-    runs[#runs + 1] = record.find(id)
+    local run = record.find(id)
+    if run and run.started then runs[#runs + 1] = run end
   end
   return runs
 end

@@ -21,7 +21,9 @@ end
 -- process may first have to wait out a connection that has gone silent.
 local function processes_are_reconnecting()
   local last = tonumber(call('SET', key('last_sweep'), int(clock.now), 'GET'))
-  if last and clock.now - last > settings.lease / 2 then call('SET', key('reconnecting'), '', 'PX', int(settings.lease)) end
+  if last and clock.now - last > settings.lease / 2 then
+    call('SET', key('reconnecting'), '', 'PX', int(settings.lease))
+  end
   return call('EXISTS', key('reconnecting')) == 1
 end
 

@@ -17,9 +17,13 @@ local function append_only(id, lease, number, events)
   return true
 end
 
+-- The runs whose records the steps have read. Until the script ends, what is stored of them is out of date.
+local in_memory = {}
+
 local function apply(id, lease, number, events, steps)
-  if events[1] and not steps[1] and append_only(id, lease, number, events) then return nil end
+  if events[1] and not steps[1] and not in_memory[id] and append_only(id, lease, number, events) then return nil end
   if call('EXISTS', key('run', id)) == 0 then return 'lost' end -- As after a wipe, when the steps have no settings.
+  in_memory[id] = true
   return require('steps')(id, lease, number, events, steps)
 end
 
@@ -27,8 +31,8 @@ return function(writes)
   local verdicts = {}
   for place, write in ipairs(writes) do
     -- One run's fault must not cost its neighbours their write.
-    local ok, kind, detail = pcall(apply, unpack(write))
-    if not ok then kind, detail = 'error', base.error_text(kind) end
+    local ok, kind, detail = base.try(function() return apply(unpack(write)) end)
+    if not ok then kind, detail = 'error', kind end
     if kind then verdicts[#verdicts + 1] = {place = place - 1, kind = kind, detail = detail} end
   end
   return verdicts

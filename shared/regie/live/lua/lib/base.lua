@@ -20,9 +20,16 @@ function base.refuse(code)
   return {refusal = {code = code}}
 end
 
--- The text of what `pcall` caught.
-function base.error_text(caught)
-  return type(caught) == 'table' and caught.err or tostring(caught)
+-- An error's text. One from `redis.call` is a table that names no line, and `error` can tell where that call was.
+local function describe(caught)
+  if type(caught) ~= 'table' then return tostring(caught) end
+  local _, place = pcall(error, '', 4)
+  return caught.err .. ' (' .. string.match(place, '^(.-):? ?$') .. ')'
+end
+
+-- Like `pcall` with no arguments, but an error is always text, with its line.
+function base.try(action)
+  return xpcall(action, describe)
 end
 
 local deferred = {}
@@ -35,9 +42,12 @@ end
 -- Calls a script's function. Its argument and its reply travel as MessagePack.
 function base.run(script)
   -- Redis undoes nothing after an error, so deferred writes are made even then, to stay in step with the others.
-  local ok, reply = pcall(script, cmsgpack.unpack(ARGV[1]))
-  for i = #deferred, 1, -1 do deferred[i]() end
-  if not ok then return redis.error_reply(base.error_text(reply)) end
+  local ok, reply = base.try(function() return script(cmsgpack.unpack(ARGV[1])) end)
+  for i = #deferred, 1, -1 do
+    local done, fault = base.try(deferred[i])
+    if ok and not done then ok, reply = false, fault end
+  end
+  if not ok then return redis.error_reply(reply) end
   return cmsgpack.pack(reply)
 end
 

@@ -16,7 +16,9 @@ local call, int, key = redis.call, base.int, base.key
 local ledger = {}
 
 local function accounts_of(run, day)
-  local accounts = {{key = key('ledger', day, 'fleet'), name = 'fleet_daily_budget_usd', usd = settings.daily_budget_usd}}
+  local accounts = {
+    {key = key('ledger', day, 'fleet'), name = 'fleet_daily_budget_usd', usd = settings.daily_budget_usd},
+  }
   for _, payer in ipairs(limits.payers(run)) do
     local name, usd = limits.named(payer, 'daily_budget_usd')
     accounts[#accounts + 1] = {key = key('ledger', day, payer.scope), name = name, usd = usd}

@@ -50,7 +50,7 @@ end
 function moves.start(run, claim)
   metrics.observe('queue_wait', run.agent, clock.now - run.enqueued)
   moves.to(run, 'running')
-  if run.thread and not run.started then threads.enter_history(run) end
+  if run.thread and not run.started then threads.mark_unarchived(run) end
   call('ZADD', key('leases'), int(clock.now + claim.lease_ms), run.id)
   run.worker, run.lease, run.claimed, run.started = claim.worker, claim.lease, clock.now, run.started or clock.now
   run.deadline = clock.now + settings.run_timeout - (run.ran or 0)
@@ -93,7 +93,8 @@ local OF_NO_USE_AFTER_THE_END = {
 function moves.finish(run, ending)
   if run.turn_json then turn.close(run, {}) end
   moves.to(run, ending.status)
-  run.ended, run.stop_reason, run.error, run.output_json = clock.now, ending.stop_reason, ending.error, ending.output_json
+  run.ended = clock.now
+  run.stop_reason, run.error, run.output_json = ending.stop_reason, ending.error, ending.output_json
   for _, name in ipairs(OF_NO_USE_AFTER_THE_END) do run[name] = nil end
   record.set_alarm(run)
   if ending.error then

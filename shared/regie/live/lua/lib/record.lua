@@ -33,8 +33,9 @@ function record.delete(id)
   call('UNLINK', key('run', id))
 end
 
+-- Returns what is wrong with a field that it left out, if any.
 local function save(id, run, stored)
-  local name_of_record, set, unset = key('run', id), {}, {}
+  local name_of_record, set, unset, fault = key('run', id), {}, {}, nil
   if run.ended and not stored.ended then
     -- Written anew, now without its long fields, it takes a third of the memory.
     call('DEL', name_of_record)
@@ -42,9 +43,12 @@ local function save(id, run, stored)
   end
   for name, value in pairs(run) do
     if value and value ~= stored[name] then
-      if type(value) ~= FIELDS[name] then error('a run has no ' .. type(value) .. ' named ' .. name) end
-      set[#set + 1] = name
-      set[#set + 1] = value == true and '1' or type(value) == 'number' and int(value) or value
+      if type(value) == FIELDS[name] then
+        set[#set + 1] = name
+        set[#set + 1] = value == true and '1' or type(value) == 'number' and int(value) or value
+      else
+        fault = 'a run has no ' .. type(value) .. ' named ' .. name
+      end
     end
   end
   for name in pairs(stored) do
@@ -52,10 +56,13 @@ local function save(id, run, stored)
   end
   if set[1] then call('HSET', name_of_record, unpack(set)) end
   if unset[1] then call('HDEL', name_of_record, unpack(unset)) end
+  return fault
 end
 
 base.defer(function()
-  for id, run in pairs(runs) do save(id, run, as_stored[id]) end
+  local fault
+  for id, run in pairs(runs) do fault = save(id, run, as_stored[id]) or fault end
+  if fault then error(fault) end
 end)
 
 function record.has_ended(run)

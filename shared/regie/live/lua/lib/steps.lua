@@ -88,7 +88,8 @@ return function(id, lease, number, events, steps)
     return 'lost'
   end
   if run.lease ~= lease then return 'lost' end
-  if number <= run.writes then return run.verdict, run.verdict_detail end
+  -- A write of events alone has no verdict, and may have left an earlier one in place.
+  if number <= run.writes then return steps[1] and run.verdict, run.verdict_detail end
 
   moves.writer = run
   run.writes, run.verdict, run.verdict_detail = number, nil, nil

@@ -1,6 +1,7 @@
 -- A thread's line of runs, and the part of its history that the database does not have yet.
--- Invariant: only the first in line is in the queue, or adds to the history. A run that has started is
--- `unarchived` until the database has its end.
+-- Invariant: only the first in line is in the queue, or adds to the history. A run that has started or
+-- ended is `unarchived` until the database has its end, so an erasure finds every run here or there. The thread's
+-- own key has no expiry while it has a run in line or unarchived.
 -- Keys: line, thread, unarchived
 
 local base = require('base')
@@ -23,7 +24,7 @@ function threads.join_line(run)
   return call('RPUSH', key('line', run.thread), run.id) == 1
 end
 
-function threads.enter_history(run)
+function threads.mark_unarchived(run)
   call('ZADD', key('unarchived', run.thread), int(run.created_us), run.id)
 end
 
@@ -32,6 +33,7 @@ function threads.leave_line(run)
   local line = key('line', run.thread)
   local was_first = call('LINDEX', line, 0) == run.id
   call('LREM', line, 1, run.id)
+  if not run.started then threads.mark_unarchived(run) end
   local following = was_first and threads.first_in_line(run.thread)
   if following then queue.enqueue(following) end
 end
