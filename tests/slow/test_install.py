@@ -30,7 +30,7 @@ mine = Agent("mine", tools=[hello])
 ''',
 }
 
-pytestmark = pytest.mark.timeout(400)
+pytestmark = pytest.mark.timeout(600)
 
 
 def run(*command, **options):
@@ -70,7 +70,7 @@ def install(source, venv, *, borrow_libraries=False):
     """Into an empty environment, which gets only what Régie declares. Borrowing this one's saves a minute."""
     run(sys.executable, "-m", "venv", "--without-pip", venv)
     python, packages = venv / "bin" / "python", Path(sysconfig.get_path("purelib", vars={"base": venv}))
-    options = ["--no-compile", "--constraint", ROOT / "requirements.txt"]
+    options = ["--constraint", ROOT / "requirements.txt"]
     if borrow_libraries:
         (packages / "libraries.pth").write_text(sysconfig.get_path("purelib"))
         options = ["--no-deps", "--no-build-isolation", "--ignore-installed"]
