@@ -8,7 +8,7 @@ import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import redirect_stdout
+from contextlib import nullcontext, redirect_stdout
 
 from tests.chaos.checker import Checker
 from tests.chaos.clients import Client
@@ -16,6 +16,7 @@ from tests.chaos.faults import Storm
 from tests.chaos.model import Model
 from tests.chaos.unfenced import unfenced
 from tests.support.fleet import Fleet
+from tests.support.postgres import Postgres
 from tests.support.proxy import Proxy
 
 ROOMY = {"runs_per_minute": 10**6, "user_runs_per_minute": 10**6, "user_max_streams": 1000}
@@ -28,6 +29,7 @@ def parse_options():
     parser.add_argument("--faults", type=int, default=30, help="at least so many faults (default: %(default)s)")
     parser.add_argument("--clients", type=int, default=30, help="users at once (default: %(default)s)")
     parser.add_argument("--seed", type=int, default=1, help="fixes the faults' order and the users' questions")
+    parser.add_argument("--sqlite", action="store_true", help="use SQLite instead of Postgres")
     parser.add_argument("--without-fencing", action="store_true", help="break the product, to see the checker fail")
     return parser.parse_args()
 
@@ -67,12 +69,14 @@ def summarise(storm, exchanges):
         say(f"{count:7}  {what}")
 
 
-def main(options):
+def main(options, postgres):
     model, began = Model(options.seed), time.monotonic()
     # With a sync for each write, Redis keeps all that it acknowledged even through kill -9.
     fleet = Fleet("--appendfsync", "always", responder=model, daily_budget_usd=10**5, log_error_text=True)
+    fleet.settings["database_url"] = postgres.create_database() if postgres else f"sqlite:///{fleet.folder}/regie.db"
     with fleet, Proxy(fleet) as proxy:
-        storm = Storm(fleet, proxy, options.seed, unfenced(fleet.folder / "copy") if options.without_fencing else {})
+        env = unfenced(fleet.folder / "copy") if options.without_fencing else {}
+        storm = Storm(fleet, proxy, postgres, options.seed, env)
         urls, api = [gateway.url for gateway in fleet.gateways], fleet.api(**ROOMY)
         clients = [Client(f"user-{number}", urls, api.key, options.seed) for number in range(options.clients)]
         violations = weather(storm, clients, options) + storm.deaths
@@ -95,5 +99,6 @@ def main(options):
 
 if __name__ == "__main__":
     options = parse_options()
-    with redirect_stdout(io.StringIO()):  # A fleet prints the end of every log, and the checker has read them.
-        sys.exit(main(options))
+    # A fleet prints the end of every log, and the checker has read them.
+    with redirect_stdout(io.StringIO()), nullcontext() if options.sqlite else Postgres("max_connections=200") as server:
+        sys.exit(main(options, server))

@@ -7,6 +7,8 @@ from pathlib import Path
 
 from regie import Agent, tool
 
+PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg=="
+
 
 def begin(label):
     with Path(os.environ["FLEET_FOLDER"], "begun").open("a") as file:
@@ -19,6 +21,14 @@ async def look_up(label: str, seconds: float) -> str:
     begin(label)
     await asyncio.sleep(seconds)
     return label
+
+
+@tool(idempotent=True)
+async def draw(label: str, seconds: float) -> list:
+    """May run again, and returns an image, which has to wait for the database."""
+    begin(label)
+    await asyncio.sleep(seconds)
+    return [{"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": PIXEL}}]
 
 
 @tool
@@ -37,4 +47,4 @@ async def delete(label: str, seconds: float) -> str:
     return label
 
 
-clerk = Agent("clerk", tools=[look_up, charge, delete], max_tokens=256)
+clerk = Agent("clerk", tools=[look_up, draw, charge, delete], max_tokens=256)

@@ -1,33 +1,45 @@
-"""Compares what clients saw, what the model said, what tools did and what Redis holds. Each check yields violations."""
+"""Compares what clients saw, what the model said, what tools did, and what Redis and the database's tables hold.
+
+Each check yields violations.
+"""
 
 import itertools
 import json
 import time
 from collections import Counter, defaultdict
 
-from regie.live import fleet as processes
-from regie.live.records import Owner
-from regie.store import tenants
+from sqlalchemy import text as sql
+
 from tests.chaos.faults import LEASE
 from tests.support.api import text_of
+from tests.support.fleet import redis_key
+from tests.support.leaks import everything_in
 
-LASTING = {"format", "processes", "alive", "pulse", "agents", "agents-seen", "wake", "served", "totals"}
-LASTING |= {"api-keys", "tenants", "tenant"}
-"""The kinds of key that a fleet without runs or threads keeps for good."""
-RECORDS = {"run", "runs", "text", "timeline", "alarms", "user-names"}
-RECORDS |= {"thread", "threads", "history", "thread-runs", "offsets"}
-"""Those that ended runs and their threads add."""
+LASTING = {"format", "fleet", "limits", "outbox", "processes", "alive", "last_sweep", "agents", "agents_seen"}
+LASTING |= {"wake", "served", "totals"}
+"""The kinds of key that a fleet keeps for good, whatever its users do."""
+EXPIRING = {"credential", "idempotency", "claimed", "duty", "reconnecting", "recent", "ledger", "minute"}
+"""Those that may outlast an erasure for a while. They hold nothing that a user wrote."""
+ERASED_TABLES = ("runs", "labels", "threads", "chapters", "files", "file_contents", "tokens")
+AMOUNTS = ("input_tokens", "output_tokens", "cache_creation_input_tokens", "cache_read_input_tokens", "cost_nanousd")
 
 
 class Checker:
     def __init__(self, fleet, api, model, exchanges):
         self._fleet, self._api, self._model, self._exchanges = fleet, api, model, exchanges
+        # Before any listing, which would archive it.
+        self._unarchived = _lasting(lambda: fleet.redis.xrange(redis_key("outbox")))
         self._records = {run["id"]: run for run in self._all_runs()}
 
     def violations(self):
-        checks = (self.each_run_ended_once, self.clients_saw_what_is_stored, self.tools_ran_at_most_once)
-        checks += (self.threads_are_whole, self.the_bill_adds_up, self.no_error_was_logged, self.nothing_is_left_over)
+        checks = (self.the_outbox_empties, self.each_run_ended_once, self.clients_saw_what_is_stored)
+        checks += (self.tools_ran_at_most_once, self.threads_are_whole, self.each_run_has_its_row)
+        checks += (self.chapters_match_their_runs, self.storage_adds_up, self.the_bill_adds_up)
+        checks += (self.nothing_is_left_over, self.erasure_leaves_only_the_bill, self.no_error_was_logged)
         return [f"{check.__name__.replace('_', ' ')}: {violation}" for check in checks for violation in _all(check)]
+
+    def the_outbox_empties(self):
+        yield from (f"{item} was never archived" for item in self._unarchived)
 
     def each_run_ended_once(self):
         for run_id in self._records.keys() ^ {exchange.run_id for exchange in self._exchanges}:
@@ -85,14 +97,59 @@ class Checker:
                 yield f"{thread} of {user} could not be continued"
         yield from self._fleet.model.refusals
 
+    def each_run_has_its_row(self):
+        rows = {row.id: row for row in self._rows("SELECT * FROM regie_runs")}
+        for exchange in self._exchanges:
+            row, last = rows.pop(exchange.run_id), int(exchange.events[-1].id.rpartition(":")[2])
+            stored = row.user_name, row.thread_id, row.status, row.text, row.last_event, _amounts(row)
+            seen = exchange.user, exchange.thread, exchange.status, text_of(exchange.events), last, _shown([exchange])
+            if stored != seen or not row.ended_at:
+                yield f"{row.id} is stored as {stored}, ended at {row.ended_at}, and its client saw {seen}"
+        yield from (f"{run_id} has a row and no client" for run_id in rows)
+
+    def chapters_match_their_runs(self):
+        query = "SELECT * FROM regie_chapters LEFT JOIN regie_threads USING (thread)"
+        chapters = {row.run_id: row for row in self._rows(query)}
+        for exchange in (exchange for exchange in self._exchanges if exchange.thread):
+            chapter, started = chapters.pop(exchange.run_id), self._records[exchange.run_id]["started_at"]
+            entries = json.loads(chapter.entries)
+            asked = [entry["content"][0]["text"] for entry in entries if entry["kind"] == "question"]
+            results = Counter(entry["id"] for entry in entries if entry["kind"] == "returned")
+            seen = Counter(event.data["id"] for event in exchange.events if event.name == "tool_result")
+            if (chapter.user_name, chapter.thread_id) != (exchange.user, exchange.thread):
+                yield f"the chapter of {exchange.run_id} is in {chapter.thread_id} of {chapter.user_name}"
+            if asked != ([exchange.question] if started else []) or results != seen:
+                yield f"the chapter of {exchange.run_id} is not what its client saw: {chapter.entries}"
+            if chapter.size != (len(chapter.entries.encode()) if entries else 0):
+                yield f"the chapter of {exchange.run_id} has the wrong size"
+        yield from (f"{run_id} has a chapter and no thread" for run_id in chapters)
+
+    def storage_adds_up(self):
+        sizes = Counter()
+        for table in ("chapters", "files"):
+            for owner, size in self._rows(f"SELECT owner, size FROM regie_{table}"):
+                sizes.update({owner: size, "": size})
+        sums = Counter(dict(map(tuple, self._rows("SELECT owner, bytes FROM regie_storage"))))
+        for owner in (owner for owner in {*sizes, *sums} if sizes[owner] != sums[owner]):
+            yield f"{owner or 'the tenant'} keeps {sizes[owner]} bytes, and is counted as keeping {sums[owner]}"
+        whole = "SELECT id FROM regie_file_contents WHERE length(content) = size"
+        for (file,) in self._rows(f"SELECT id FROM regie_files WHERE id NOT IN ({whole})"):
+            yield f"{file} lacks its content"
+
     def the_bill_adds_up(self):
-        calls = [event.data for exchange in self._exchanges for event in exchange.events if event.name == "usage"]
-        rows = self._fleet.in_store(lambda store: tenants.usage(store, Owner(self._api.tenant), 2))
-        shown, billed = sum(round(call["cost_usd"] * 1e9) for call in calls), sum(row.cost for row in rows)
-        if shown != billed:
-            yield f"clients were shown {shown} nanodollars, and the tenant is billed {billed}"
-        for ledger in self._fleet.redis.scan_iter("regie:ledger:*", count=10_000):
-            if reserved := int(self._fleet.redis.hget(ledger, "reserved") or 0):
+        rows = self._rows("SELECT * FROM regie_usage")
+        for user in {exchange.user for exchange in self._exchanges} | {row.user_name for row in rows}:
+            theirs = [exchange for exchange in self._exchanges if exchange.user == user]
+            bills = [row for row in rows if row.user_name == user]
+            shown, billed = (len(theirs), _shown(theirs)), (sum(row.runs for row in bills), _amounts(*bills))
+            if shown != billed:
+                yield f"{user} was shown {shown}, and is billed {billed}"
+        redis = self._fleet.redis
+        spent = sum(int(redis.hget(day, "spent") or 0) for day in redis.keys(redis_key("ledger", "*", "fleet")))
+        if spent != (billed := _amounts(*rows)["cost_nanousd"]):
+            yield f"the fleet's budget has lost {spent} nanodollars, and {billed} are billed"
+        for ledger in redis.keys(redis_key("ledger", "*")):
+            if reserved := int(redis.hget(ledger, "reserved") or 0):
                 yield f"{ledger.decode()} still reserves {reserved}"
 
     def no_error_was_logged(self):
@@ -101,20 +158,34 @@ class Checker:
             yield from (line for line in lines if json.loads(line)["level"] in ("error", "critical"))
 
     def nothing_is_left_over(self):
-        yield from _lasting(lambda: self._busy_processes() + self._keys_other_than(LASTING | RECORDS))
+        yield from _lasting(lambda: self._busy_processes() + self._keys_without_expiry())
+
+    def erasure_leaves_only_the_bill(self):
+        before = _amounts(*self._rows("SELECT * FROM regie_usage"))
         for user in {exchange.user for exchange in self._exchanges}:
             self._api.delete(f"/v1/users/{user}").raise_for_status()
-        yield from (f"{key}, after every user was erased" for key in self._keys_other_than(LASTING))
+        yield from (f"{key} is still in Redis" for key in self._keys_other_than(LASTING | EXPIRING))
+        if b"user-" in everything_in(self._fleet.redis):
+            yield "a user's name is still in Redis"
+        for rows in (*ERASED_TABLES, "storage WHERE bytes <> 0", "usage WHERE user_name IS NOT NULL"):
+            yield from (f"{row} is still in {rows}" for row in self._rows(f"SELECT * FROM regie_{rows}"))
+        if (after := _amounts(*self._rows("SELECT * FROM regie_usage"))) != before:
+            yield f"the bill went from {before} to {after}"
+
+    def _rows(self, query):
+        """Straight from the tables, with no help for the archiver."""
+        return self._fleet.in_store(lambda store: store.db.read(sql(query)))
 
     def _busy_processes(self):
-        listed = self._fleet.in_store(processes.processes)
         alive = {node.pid for node in self._fleet.gateways + self._fleet.workers if node.alive}
-        return [str(process) for process in listed if process.used or process.pid not in alive]
+        return [str(process) for process in self._fleet.processes() if process.used or process.pid not in alive]
 
     def _keys_other_than(self, kinds):
-        """Those that would stay for good: a key with an expiry goes by itself."""
-        keys = [key.decode() for key in self._fleet.redis.keys("regie:*") if key.decode().split(":")[1] not in kinds]
-        expiries = self._fleet.redis.pipeline(transaction=False)
+        keys = map(bytes.decode, self._fleet.redis.keys())
+        return [key for key in keys if key.replace(":{0}", "").split(":")[1] not in kinds]
+
+    def _keys_without_expiry(self):
+        keys, expiries = self._keys_other_than(LASTING), self._fleet.redis.pipeline(transaction=False)
         for key in keys:
             expiries.ttl(key)
         return [key for key, ttl in zip(keys, expiries.execute(), strict=True) if ttl == -1]
@@ -135,6 +206,17 @@ def _all(check):
         yield from check()
     except Exception as error:
         yield repr(error)
+
+
+def _amounts(*rows):
+    return {name: sum(getattr(row, name) for row in rows) for name in AMOUNTS}
+
+
+def _shown(exchanges):
+    """The sum of their `usage` events."""
+    calls = [event.data for exchange in exchanges for event in exchange.events if event.name == "usage"]
+    calls = [call | {"cost_nanousd": round(call["cost_usd"] * 1e9)} for call in calls]
+    return {name: sum(call[name] for call in calls) for name in AMOUNTS}
 
 
 def _ends(event):

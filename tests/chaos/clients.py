@@ -67,6 +67,7 @@ class Client:
         body = {
             "input": exchange.question,
             "thread_id": thread,
+            "metadata": {"name": name},
             "disconnect_grace": 0.2 if habit == "walks away" else grace,
         }
         request = {"method": "POST", "url": "/v1/runs", "json": body, "headers": {"idempotency-key": name}}

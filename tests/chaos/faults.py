@@ -2,6 +2,7 @@
 
 import random
 import signal
+import sqlite3
 import time
 from collections import Counter
 from pathlib import Path
@@ -11,11 +12,13 @@ GATEWAYS, WORKERS, LEASE = 2, 3, 3
 
 
 class Storm:
-    def __init__(self, fleet, proxy, seed, env):
+    def __init__(self, fleet, proxy, postgres, seed, env):
+        """With no `postgres`, the fleet's database is SQLite."""
         self.dealt = Counter()
         self.deaths = []
         """Processes that ended in a way that no fault explains."""
         self._fleet, self._proxy, self._rng = fleet, proxy, random.Random(seed)
+        self._postgres, self._database_is_away = postgres, False
         self._settings = {"redis_url": proxy.url, "lease_seconds": LEASE, "env": env}
         self._nodes = [fleet.gateway(wait=False, **self._settings) for _ in range(GATEWAYS)]
         self._nodes += [fleet.worker(AGENTS, wait=False, **self._settings) for _ in range(WORKERS)]
@@ -28,6 +31,7 @@ class Storm:
             self._deck = [(fault, role) for fault in (self._kill, self._freeze, self._drain) for role in _ROLES]
             self._deck += [(self._restart_redis, "SIGTERM"), (self._restart_redis, "SIGKILL")]
             self._deck += [(self._cut,), (self._silence,), (self._lose, "request"), (self._lose, "reply")]
+            self._deck += [(self._harm_database, *fault) for fault in self._database_faults()]
             self._rng.shuffle(self._deck)
         fault, *arguments = self._deck.pop()
         self.dealt[fault(*arguments)] += 1
@@ -84,6 +88,30 @@ class Storm:
         self._after(1, lambda: setattr(self._proxy, "judge", None))
         return f"a second of losing one Redis {what} in five"
 
+    def _database_faults(self):
+        """Each has a name, a beginning and an end."""
+        if not (postgres := self._postgres):
+            other = sqlite3.connect(self._fleet.folder / "regie.db", timeout=60)
+            return [("SQLite locked by another program", lambda: other.execute("BEGIN IMMEDIATE"), other.close)]
+        return [
+            ("fast stop and restart of Postgres", postgres.stop, postgres.start),
+            ("crash and restart of Postgres", lambda: postgres.stop(signal.SIGQUIT), postgres.start),
+            ("SIGSTOP of Postgres", postgres.freeze, postgres.thaw),
+            ("every Postgres connection cut, twice", postgres.cut, postgres.cut),
+        ]
+
+    def _harm_database(self, name, begin, end):
+        self._supervise_until(lambda: not self._database_is_away)
+        begin()
+        self._database_is_away = True
+
+        def mend():
+            end()
+            self._database_is_away = False
+
+        self._after(self._rng.choice((0.1, 1, 2, 4)) * LEASE, mend)
+        return name
+
     def _victim(self, role):
         def candidates():
             return [node for node in self._nodes if _role(node) == role and self._is_sound(node)]
@@ -109,7 +137,7 @@ class Storm:
             time.sleep(0.1)
 
     def _replace(self, node):
-        code, never_connected = node.process.returncode, not _has_started(node) and "Cannot reach Redis" in node.log
+        code, never_connected = node.process.returncode, not _has_started(node) and "Cannot reach " in node.log
         if code != self._exit_codes.get(node) and not never_connected:
             self.deaths.append(f"no process dies by itself: a {_role(node)} ended with {code}: {node.log[-3000:]}")
         if node.port:

@@ -7,12 +7,12 @@ from collections import defaultdict
 
 from regie.testing import Call, Say, Think
 
-TOOLS = ("look_up", "charge", "delete")
+TOOLS = ("look_up", "draw", "charge", "delete")
 
 
 def question(name, rng, tools):
     """It tells the model which tools to call in each turn before its last."""
-    turns = [rng.choices(TOOLS, (3, 3, 2), k=rng.randint(1, 2)) for _ in range(rng.choice((0, 1, 1, 2)))]
+    turns = [rng.choices(TOOLS, (2, 1, 3, 2), k=rng.randint(1, 2)) for _ in range(rng.choice((0, 1, 1, 2)))]
     return json.dumps({"name": name, "turns": turns if tools else []})
 
 

@@ -1,5 +1,6 @@
 """A copy of the product without its fencing, to show that the checker can fail."""
 
+import os
 import shutil
 from pathlib import Path
 
@@ -20,4 +21,4 @@ def unfenced(folder):
         source = (folder / name).read_text()
         assert check in source, f"{name} no longer has {check!r}"
         (folder / name).write_text(source.replace(check, nothing))
-    return {"PYTHONPATH": str(folder)}
+    return {"PYTHONPATH": os.pathsep.join(filter(None, [str(folder), os.getenv("PYTHONPATH")]))}

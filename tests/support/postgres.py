@@ -66,6 +66,23 @@ class Postgres:
     def thaw(self):
         self._signal_all(signal.SIGCONT)
 
+    def cut(self):
+        """End every client's connection."""
+        others = "backend_type = 'client backend' AND pid <> pg_backend_pid()"
+        self.execute(f"SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE {others}")
+
+    def execute(self, statement):
+        """The lines that psql prints for it."""
+        command = [program("psql"), *self._address, "-XAtq", "-d", "postgres", "-c", statement]
+        return subprocess.run(command, check=True, capture_output=True, text=True).stdout.splitlines()
+
+    def create_user(self, name, password):
+        """A user who has to give a password."""
+        rules = self.folder / "data" / "pg_hba.conf"
+        rules.write_text(f"host all {name} 127.0.0.1/32 scram-sha-256\n{rules.read_text()}")
+        self.execute(f"CREATE USER {name} PASSWORD $quoted${password}$quoted$")
+        self.execute("SELECT pg_reload_conf()")
+
     def create_database(self, *options):
         """The URL of a new, empty database."""
         name = f"regie_{next(self._numbers)}"

@@ -1,4 +1,4 @@
-"""A TCP proxy on loopback in front of a fleet's Redis, which loses requests, replies and connections on demand."""
+"""A TCP proxy on loopback in front of Redis or Postgres, which loses requests, replies and connections on demand."""
 
 import socket
 import threading
@@ -9,7 +9,7 @@ class Link:
     """One client's connection."""
 
     def __init__(self, client, path, judge):
-        self.client, self.server = client, socket.socket(socket.AF_UNIX)
+        self.client, self.server = client, socket.socket(socket.AF_UNIX if isinstance(path, str) else socket.AF_INET)
         self.silent = False
         self._path, self._judge, self._reply_is_doomed = path, judge, False
 
@@ -44,13 +44,18 @@ class Link:
 
 
 class Proxy:
-    """Set `judge` to a function of a request's bytes that says what to lose: "request", "reply" or None."""
+    """Set `judge` to a function of a request's bytes that says what to lose: "request", "reply" or None.
 
-    def __init__(self, fleet):
+    It leads to the fleet's Redis, or else to that port of loopback.
+    """
+
+    def __init__(self, fleet=None, *, port=None):
         self.judge = None
-        self.path, self._links = fleet.server.url.removeprefix("unix://"), set()
+        self.path = ("127.0.0.1", port) if port else fleet.server.url.removeprefix("unix://")
+        self._links = set()
         self._listener = socket.create_server(("127.0.0.1", 0))
-        self.url = f"redis://127.0.0.1:{self._listener.getsockname()[1]}"
+        self.port = self._listener.getsockname()[1]
+        self.url = f"redis://127.0.0.1:{self.port}"
 
     def __enter__(self):
         threading.Thread(target=self._accept, daemon=True).start()
