@@ -63,3 +63,7 @@ class CredentialCache(Generic[T]):
             with suppress(RedisError):  # A full Redis takes no copy, and the request goes on without.
                 await credentials.remember(self._store.live, name, msgspec.json.encode(found))
                 self._copied[name] = found
+                # A revocation removes the copy, but may have come between the query and the copy.
+                with suppress(DatabaseAwayError):
+                    if await self._load(self._store.db, name) != found:
+                        await credentials.forget(self._store.live, [name])

@@ -28,6 +28,8 @@ class Database:
         self.engines = engines.create(settings)
         self.reachable = True
         """Whether the last probe went through. While it is false, everything else fails at once."""
+        self._deadlines: set[asyncio.Timeout] = set()
+        """Those of the queries and transactions under way."""
 
     async def __aenter__(self) -> Self:
         return self
@@ -38,40 +40,54 @@ class Database:
     async def read(self, query: Executable, parameters: Mapping[str, Any] | None = None) -> Sequence[Row]:
         """Run one query, outside any transaction."""
         self._fail_fast()
-        async with _connection(self.engines.reading, _READ_TIMEOUT) as connection:
+        async with self._connection(self.engines.reading, _READ_TIMEOUT) as connection:
             return (await connection.execute(query, parameters)).all()
 
     @asynccontextmanager
     async def transaction(self, timeout: float | None = _WRITE_TIMEOUT) -> AsyncIterator[Transaction]:
         """A transaction that commits if the block raises nothing. In SQLite it shuts out every other."""
         self._fail_fast()
-        async with _connection(self.engines.writing, timeout) as connection, connection.begin():
+        async with self._connection(self.engines.writing, timeout) as connection, connection.begin():
             yield connection
 
     async def probe(self, query: Executable) -> Sequence[Row]:
         """Run a query that tells whether the database is `reachable`. It has a connection of its own."""
         try:
-            async with _connection(self.engines.probing, _PROBE_TIMEOUT) as connection:
+            async with self._connection(self.engines.probing, _PROBE_TIMEOUT) as connection:
                 rows = (await connection.execute(query)).all()
         except DatabaseAwayError:
             self.reachable = False
+            self._give_up()
             raise
-        if not self.reachable:  # The other connections may have died without a word.
-            await self.engines.renew()
         self.reachable = True
         return rows
+
+    async def end_stalled(self) -> None:
+        """Free the locks that a frozen process holds."""
+        async with self._connection(self.engines.reading, _READ_TIMEOUT) as connection:
+            await connection.run_sync(engines.end_stalled)
 
     def _fail_fast(self) -> None:
         if not self.reachable:
             raise DatabaseAwayError("it did not answer the last probe")
 
+    def _give_up(self) -> None:
+        """Fail all that is under way, and drop every connection, since one can die without a word."""
+        self.engines.cut()
+        for deadline in self._deadlines:
+            if not deadline.expired():
+                deadline.reschedule(0)
 
-@asynccontextmanager
-async def _connection(engine: AsyncEngine, timeout: float | None) -> AsyncIterator[AsyncConnection]:
-    try:
-        async with asyncio.timeout(timeout), engine.connect() as connection:
-            yield connection
-    except Exception as error:
-        if cause := engines.outage(error):
-            raise DatabaseAwayError(cause) from error
-        raise
+    @asynccontextmanager
+    async def _connection(self, engine: AsyncEngine, timeout: float | None) -> AsyncIterator[AsyncConnection]:
+        deadline = asyncio.timeout(timeout)
+        self._deadlines.add(deadline)
+        try:
+            async with deadline, engine.connect() as connection:
+                yield connection
+        except Exception as error:
+            if outage := engines.outage(error):
+                raise outage from error
+            raise
+        finally:
+            self._deadlines.remove(deadline)

@@ -1,11 +1,14 @@
 """From `REGIE_DATABASE_URL` to pools of connections, and all else that differs between SQLite and Postgres."""
 
 import asyncio
+import re
 import sqlite3
 import ssl
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
+from weakref import WeakSet
 
 import asyncpg
 from sqlalchemy import URL, Connection, event, exc, text
@@ -18,15 +21,24 @@ from regie.settings import Settings
 DEV_URL_FILE = Path(".regie/database.url")
 
 _WRITERS = 2
+_NOT_ALLOWED = "42501"
 _CONNECT_TIMEOUT, _BUSY_TIMEOUT = 3, 10
 _POSTGRES_SESSION = (
-    # A process that freezes in a transaction must not keep its locks.
-    "SET idle_in_transaction_session_timeout = '10s'; SET lock_timeout = '20s';"
+    # A process that freezes in a transaction must not keep its locks. See also `end_stalled`.
+    "SET idle_in_transaction_session_timeout = '10s'; SET lock_timeout = '20s'; SET application_name = 'regie';"
     # The best index for a listing depends on the tenant or status that it asks for.
     "SET plan_cache_mode = force_custom_plan; SET jit = off"
 )
+_END_STALLED = text(
+    "SELECT pg_terminate_backend(pid) FROM pg_stat_activity"
+    " WHERE datname = current_database() AND usename = current_user AND application_name = 'regie'"
+    " AND state = 'active' AND wait_event_type = 'Client' AND state_change < now() - interval '10s'"
+    " AND pid IN (SELECT unnest(pg_blocking_pids(pid)) FROM pg_stat_activity WHERE wait_event_type = 'Lock')"
+)
 # Redis lets go of what is committed, so a commit has to be on the disk. Erased text is overwritten.
 _SQLITE_PRAGMAS = ("synchronous = FULL", "foreign_keys = ON", "secure_delete = ON", "journal_size_limit = 67108864")
+_ENDS_IN_PASSWORD = re.compile(r"[^/?#]*(/[^?]*|(/[^?]*)?\?[^=]*|#.*)@")
+"""An unescaped password ends the host early, and would be shown as a part of the address."""
 _NOT_A_URL = (
     "REGIE_DATABASE_URL is not a postgresql://user@host/name or sqlite:///PATH URL. If the password has "
     "characters such as / ? or #, percent-encode them or give it in REGIE_DATABASE_PASSWORD."
@@ -34,7 +46,7 @@ _NOT_A_URL = (
 
 
 class MisconfiguredError(DatabaseAwayError):
-    """Postgres turns the connection down. That stops a process from starting, and is an outage for one that runs."""
+    """Postgres turns Régie down. That stops a process from starting, and is an outage for one that runs."""
 
 
 class Engines(NamedTuple):
@@ -43,16 +55,19 @@ class Engines(NamedTuple):
     reading: AsyncEngine
     writing: AsyncEngine
     probing: AsyncEngine
+    sockets: "Iterable[asyncpg.Connection[asyncpg.Record]]" = ()
+    """All their connections to Postgres, idle or in use."""
 
-    async def renew(self) -> None:
-        for engine in (self.reading, self.writing):
-            await engine.dispose()
+    def cut(self) -> None:
+        """Close the connections to Postgres, without waiting for its answer. The pools open new ones."""
+        for connection in list(self.sockets):
+            connection.terminate()
 
     async def dispose(self) -> None:
         with suppress(TimeoutError):
             async with asyncio.timeout(_CONNECT_TIMEOUT):
-                await self.renew()
-                await self.probing.dispose()
+                for engine in (self.reading, self.writing, self.probing):
+                    await engine.dispose()
 
 
 def database_url(settings: Settings) -> str:
@@ -78,22 +93,24 @@ def create(settings: Settings) -> Engines:
     match scheme.lower().partition("+")[0]:
         case "sqlite" if rest.startswith("/") and rest.strip("/") not in ("", ":memory:"):
             return _sqlite(Path(rest[1:]).expanduser(), settings.database_connections)
-        # An unescaped password ends the host early, and would be shown as a part of the address.
-        case "postgresql" | "postgres" if "@" not in rest.partition("?")[0].partition("/")[2]:
+        case "postgresql" | "postgres" if not _ENDS_IN_PASSWORD.match(rest):
             password = settings.database_password and settings.database_password.get_secret_value()
             return _postgres(f"postgresql://{rest}", password or None, settings.database_connections)
     raise SetupError(_NOT_A_URL)
 
 
-def outage(error: Exception) -> str | None:
+def outage(error: Exception) -> DatabaseAwayError | None:
     """What is wrong, if this error tells of the database's state and not of a fault in a query."""
     if isinstance(error, exc.DBAPIError):
+        cause = str(error.orig).partition("\n")[0]
+        if getattr(error.orig, "sqlstate", None) == _NOT_ALLOWED:
+            return MisconfiguredError(f"Postgres says: {cause}. Make Régie's user the owner of its database.")
         is_ours = isinstance(error, exc.IntegrityError | exc.ProgrammingError | exc.DataError)
-        return None if is_ours else str(error.orig).partition("\n")[0]
+        return None if is_ours else DatabaseAwayError(cause)
     if isinstance(error, TimeoutError | exc.TimeoutError):
-        return "no answer in time"
+        return DatabaseAwayError("no answer in time")
     if isinstance(error, OSError | asyncpg.PostgresError | asyncpg.InterfaceError | asyncpg.InternalClientError):
-        return str(error) or type(error).__name__
+        return DatabaseAwayError(str(error) or type(error).__name__)
     return None
 
 
@@ -101,6 +118,15 @@ def lock_schema(connection: Connection) -> None:
     """Shut out others who would change the schema, until the transaction ends. In SQLite every transaction does."""
     if connection.dialect.name == "postgresql":
         connection.execute(text("SELECT pg_advisory_xact_lock(hashtext('regie'))"))
+
+
+def end_stalled(connection: Connection) -> None:
+    """End the transactions that hold others up because their process froze in mid-statement.
+
+    Postgres does not count those as idle, so none of its time-outs applies.
+    """
+    if connection.dialect.name == "postgresql":
+        connection.execute(_END_STALLED)
 
 
 def _pool(size: int, **options: Any) -> dict[str, Any]:
@@ -111,6 +137,8 @@ _AUTOCOMMIT: dict[str, Any] = {"isolation_level": "AUTOCOMMIT", "skip_autocommit
 
 
 def _postgres(url: str, password: str | None, readers: int) -> Engines:
+    sockets: WeakSet[asyncpg.Connection[asyncpg.Record]] = WeakSet()
+
     async def connect() -> "asyncpg.Connection[asyncpg.Record]":
         try:
             connection = await asyncpg.connect(url, password=password, timeout=_CONNECT_TIMEOUT)
@@ -120,8 +148,9 @@ def _postgres(url: str, password: str | None, readers: int) -> Engines:
             raise MisconfiguredError(f"Postgres says that {error}. Create it, or mend REGIE_DATABASE_URL.") from None
         except ssl.SSLCertVerificationError as error:
             raise MisconfiguredError(f"The database's certificate is refused: {error.verify_message}") from None
-        except (ValueError, asyncpg.ClientConfigurationError):  # Its message could quote the password.
+        except (ValueError, OverflowError, asyncpg.ClientConfigurationError):  # Its message could quote the password.
             raise MisconfiguredError(_NOT_A_URL) from None
+        sockets.add(connection)
         if (encoding := connection.get_settings().server_encoding) not in ("UTF8", "SQL_ASCII"):
             connection.terminate()
             raise MisconfiguredError(f"The database's encoding is {encoding}. Régie needs one in UTF8.")
@@ -138,7 +167,7 @@ def _postgres(url: str, password: str | None, readers: int) -> Engines:
         return made
 
     writing = engine(_WRITERS, isolation_level="READ COMMITTED")
-    return Engines(engine(readers, **_AUTOCOMMIT), writing, engine(1, **_AUTOCOMMIT))
+    return Engines(engine(readers, **_AUTOCOMMIT), writing, engine(1, **_AUTOCOMMIT), sockets)
 
 
 def _sqlite(path: Path, readers: int) -> Engines:

@@ -25,7 +25,9 @@ async def erase_thread(store: Store, thread: Thread) -> None:
 async def erase_user(store: Store, owner: Owner) -> None:
     """Erase all that a user has, a batch in each transaction. What they spent stays on the bill, under no name."""
     async with store.db.transaction() as transaction:
-        await live_credentials.forget(store.live, await credentials.delete_tokens(transaction, owner))
+        tokens = await credentials.delete_tokens(transaction, owner)
+        await live_credentials.forget(store.live, tokens)
+    await live_credentials.forget(store.live, tokens)  # A gateway may have copied one again before the commit.
     await store.archiver.catch_up()
     while True:
         async with fleet.locked(store.db) as (transaction, _):

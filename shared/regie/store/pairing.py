@@ -33,7 +33,9 @@ async def check(store: Store, *, upgrade: bool = False) -> None:
     await store.live.check()
     stamp = await policy.stamp(store.live)
     await check_database(store, upgrade=upgrade)
-    if stamp and not _agree(stamp, await fleet.read(store.db)):
+    if not stamp:
+        await _refuse_rival(store)
+    elif not _agree(stamp, await fleet.read(store.db)):
         await copy_policy(store)
 
 
@@ -51,7 +53,7 @@ async def join(store: Store) -> None:
     """Start a server: check, make its settings the fleet's, and set Redis up if that is empty."""
     await check(store)
     await store.live.warn_of_risks()
-    is_empty = await _is_empty_and_unrivalled(store)
+    is_empty = not await policy.stamp(store.live)
     ours = FleetSettings.of(store.settings)
     async with fleet.locked(store.db) as (transaction, row):
         if (settings := msgspec.json.encode(ours).decode()) != row.settings:
@@ -136,21 +138,21 @@ def _refuse_stranger(stamp: Stamp, row: Fleet) -> None:
         )
 
 
-async def _is_empty_and_unrivalled(store: Store) -> bool:
-    """Whether Redis needs setting up. That ends the runs of any other Redis, so a mistyped address must not do it."""
-    if await policy.stamp(store.live):
-        return False
+async def _refuse_rival(store: Store) -> None:
+    """Raise SetupError if this empty Redis is not the one in use.
+
+    A server would set it up, which ends the other's runs. A command would take those runs for lost.
+    """
     before, give_up = await fleet.read(store.db), time.monotonic() + _SILENT_FOR
     while before.epoch and time.monotonic() < give_up:
         await asyncio.sleep(0.05)
         if await policy.stamp(store.live):
-            return False
+            return
     if before.epoch and (await fleet.read(store.db)).heartbeats != before.heartbeats:
         raise SetupError(
             "Running servers use this database with another Redis, or another prefix. Give every process the same "
             "REGIE_REDIS_URL and REGIE_REDIS_PREFIX or, for a separate deployment, another database."
         )
-    return True
 
 
 def _warn_of_changes(row: Fleet, ours: FleetSettings) -> None:

@@ -42,6 +42,7 @@ class Upkeep:
             self._repeat(self._archive, TICK if self._is_gateway else 1),
             self._repeat(self._expire, TICK),
             self._repeat(self._end_lost_runs, 10),
+            self._repeat(self._store.db.end_stalled, 5),
         ]
 
     async def leave(self) -> None:
