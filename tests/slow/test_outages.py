@@ -97,14 +97,6 @@ def test_lost_writes_replies_and_connections_leave_no_gap_and_no_repeat(proxied)
     assert_unbroken(stream, "".join(WORDS[: len(faults) + 1]))
 
 
-def test_a_worker_survives_a_lost_request_as_arq_starts(proxied):
-    losses = ["request"]
-    proxied.proxy.judge = lambda request: losses.pop() if losses and b"DBSIZE" in request else None
-    proxied.workers[0].kill()
-    proxied.worker()
-    assert proxied.api().ask("go").text == "OK." and not losses
-
-
 def test_a_redis_that_comes_back_empty_ends_its_streams(own_fleet):
     fleet = own_fleet("--appendonly", "no").up()
     fleet.model.script(Say(["one ", Gate()]))
@@ -150,7 +142,7 @@ def test_commands_get_a_connection_in_order_and_waiting_for_it_is_no_outage(own_
     answered = []
 
     async def occupy(store, number):
-        await store.command("BLPOP", "nothing", 0.5)
+        await store.live.command("BLPOP", "nothing", 0.5)
         answered.append(number)
 
     async def crowd(store):

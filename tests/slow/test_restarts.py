@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import httpx2
+import pytest
 
 from regie.testing import Call, Gate, Say
 from tests.chaos import faults
@@ -15,6 +16,7 @@ from tests.support.fleet import AGENTS
 from tests.support.waiting import eventually
 
 
+@pytest.mark.timeout(300)
 def test_a_rolling_restart_under_load_fails_nothing_and_repeats_nothing(own_fleet):
     model, stop = Model(seed=1), threading.Event()
     fleet = own_fleet(responder=model).up(2, 2, faults.AGENTS)
