@@ -94,7 +94,6 @@ def _calls() -> Iterator[_Call]:
     yield _Call(_USAGE, _TYPICAL, "/v1/usage?days=30", True)
     for query in ("limit=100", "days=30&limit=100", "days=30&limit=100&cursor={day}"):
         yield _Call(_USAGE, _LARGEST, f"/v1/usage?{query}", True)
-    yield _Call(_UNBOUNDED, _LARGEST, "/v1/usage?days=30", True)
     for path in ("overview", "series", "series?minutes=360", "tenants", "tenants?limit=50&search=tenant", "runs/{run}"):
         yield _Call(_OPERATING, _OPERATOR, f"/v1/admin/{path}")
     yield _Call(_OPERATING, _OPERATOR, "/metrics")
@@ -102,6 +101,7 @@ def _calls() -> Iterator[_Call]:
         yield _Call(_OPERATING, _OPERATOR, f"/v1/admin/{path}", body={})
     yield _Call(_OPERATING, _OPERATOR, "/v1/admin/runs/{run}/cancel", body={})
     yield _Call(_OPERATING, _OPERATOR, "/v1/admin/runs/cancel", body={"tenant": "tenant-0"})
+    yield _Call(_UNBOUNDED, _LARGEST, "/v1/usage?days=30", True)  # Last, since it stalls the gateway.
 
 
 def _moments() -> dict[str, object]:
