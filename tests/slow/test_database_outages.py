@@ -11,6 +11,7 @@ from contextlib import contextmanager
 import asyncpg
 import pytest
 
+from regie.live import bundle
 from regie.store import credentials
 from regie.testing import Call, Gate, Say
 from tests.chaos import faults
@@ -289,7 +290,7 @@ def test_an_archiver_that_stops_in_mid_batch_revives_nothing_and_bills_once(
     streams = [api.ask("SECRET", thread_id="erased"), api.ask("go", thread_id="kept")]
 
     def hold(request):
-        if (b":timeline:" if moment == "reading" else b'[{"id":"') in request:
+        if (b":timeline:" if moment == "reading" else bundle.script("ack_outbox").sha.encode()) in request:
             reached.set()
             stopped.wait(20)
         return "request" if reached.is_set() and signal_number == signal.SIGKILL else None
