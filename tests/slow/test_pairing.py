@@ -118,8 +118,9 @@ def test_a_sqlite_file_that_cannot_be_used(idle, tmp_path):
     assert notes.read_text() == "Not a database. " * 100
 
 
+@pytest.mark.timeout(300)
 def test_running_servers_are_unharmed_by_a_process_with_another_database_or_redis(own_fleet, tmp_path):
-    fleet, gate = own_fleet().up(), Gate()
+    fleet, gate = own_fleet().up(), Gate(ping_every=1)
     api = fleet.api()
     fleet.model.script(Call("gated", label="approved"), Say(["one ", gate, "two"]))
     paused, running = api.ask("go", thread_id="thread"), api.start("go")
