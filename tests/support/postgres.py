@@ -17,7 +17,7 @@ from tests.support.ports import free_port
 from tests.support.waiting import eventually
 
 # Postgres refuses to run as root.
-_UNPRIVILEGED = {"user": "nobody", "group": "nogroup", "extra_groups": []} if os.geteuid() == 0 else {}
+UNPRIVILEGED = {"user": "nobody", "group": "nogroup", "extra_groups": []} if os.geteuid() == 0 else {}
 
 
 def program(name):
@@ -37,10 +37,10 @@ class Postgres:
         self._numbers = itertools.count()
 
     def __enter__(self):
-        if _UNPRIVILEGED:
+        if UNPRIVILEGED:
             shutil.chown(self.folder, "nobody")
         command = [program("initdb"), "-D", "data", "-U", "regie", "-A", "trust", "-E", "UTF8", "--no-sync"]
-        subprocess.run([*command, "--locale=C"], cwd=self.folder, check=True, capture_output=True, **_UNPRIVILEGED)
+        subprocess.run([*command, "--locale=C"], cwd=self.folder, check=True, capture_output=True, **UNPRIVILEGED)
         self.start()
         return self
 
@@ -52,7 +52,7 @@ class Postgres:
     def start(self):
         command = [program("postgres"), "-D", "data", *(f"--{option}" for option in self._options)]
         with (self.folder / "log").open("ab") as log:
-            self.process = subprocess.Popen(command, cwd=self.folder, stdout=log, stderr=log, **_UNPRIVILEGED)
+            self.process = subprocess.Popen(command, cwd=self.folder, stdout=log, stderr=log, **UNPRIVILEGED)
         eventually(self._is_ready, timeout=90)
 
     def stop(self, how=signal.SIGINT):
@@ -65,6 +65,23 @@ class Postgres:
 
     def thaw(self):
         self._signal_all(signal.SIGCONT)
+
+    def cut(self):
+        """End every client's connection."""
+        others = "backend_type = 'client backend' AND pid <> pg_backend_pid()"
+        self.execute(f"SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE {others}")
+
+    def execute(self, statement):
+        """The lines that psql prints for it."""
+        command = [program("psql"), *self._address, "-XAtq", "-d", "postgres", "-c", statement]
+        return subprocess.run(command, check=True, capture_output=True, text=True).stdout.splitlines()
+
+    def create_user(self, name, password):
+        """A user who has to give a password."""
+        rules = self.folder / "data" / "pg_hba.conf"
+        rules.write_text(f"host all {name} 127.0.0.1/32 scram-sha-256\n{rules.read_text()}")
+        self.execute(f"CREATE USER {name} PASSWORD $quoted${password}$quoted$")
+        self.execute("SELECT pg_reload_conf()")
 
     def create_database(self, *options):
         """The URL of a new, empty database."""
