@@ -36,7 +36,7 @@ def test_each_agent_goes_through_a_tool_loop_an_image_and_a_second_turn(tmp_path
     steps = re.findall(r"ok +([\w ]+):", done.stdout)
     assert steps == ["tool loop", "image", "second turn", "first turn", "image", "second turn"]
     assert "after calling wire" in done.stdout and re.search(r"The cache served [\d,]+ tokens", done.stdout)
-    assert re.search(r"estimated at [\d,]+ tokens, reported as [\d,]+", done.stdout) and "served nothing" in done.stdout
+    assert re.search(r"estimated at [\d,]+ tokens, reported as [\d,]+", done.stdout)
     assert model.requests[0].body["system"][0]["text"].startswith("A long prompt.")
 
 

@@ -76,8 +76,8 @@ def test_a_refusal_that_is_not_the_contents_fault_touches_nothing(api, model, ta
 
 def test_what_was_left_out_in_vain_comes_back(api, model, tag):
     api.ask([linked("https://example.com/in-vain"), text("one")], thread_id=tag)
-    model.on(tag, *[Refuse(400, "invalid_request_error", "messages.0.content.0: is not welcome")] * 2)
-    assert api.ask(tag, thread_id=tag).reason == "model_rejected_request"
+    model.script(*[Refuse(400, "invalid_request_error", "messages.0.content.0: is not welcome")] * 2)
+    assert api.ask("two", thread_id=tag).reason == "model_rejected_request"
     api.ask("again", thread_id=tag)
     assert "example.com" in sent(model) and marks(api, tag) == []
 
