@@ -108,14 +108,19 @@ def test_a_user_waits_for_the_backends_approval_and_then_gets_the_rest(api, mode
     assert (rest.one("MESSAGES_SNAPSHOT")["messages"], rest.text) == ([user(tag)], "Refunded.")
 
 
-def test_a_retry_after_text_is_an_error(thread, model, tag):
+def test_a_retry_after_text_takes_only_that_text_back(thread, model, tag):
     gate = Gate()
-    model.on(tag, Say(["Lost ", gate, Fail()]), "Second try.")
+    model.on(tag, ["Looking.", Call("echo", text="hi")], Say(["Half an ans", gate, Fail()]), "Second try.")
     stream = thread.run(user(tag))
+    stream.until("TOOL_CALL_RESULT")
     stream.until("TEXT_MESSAGE_CONTENT")
     gate.set()
-    assert (stream.types[-1], stream.one("RUN_ERROR")["code"], stream.text) == ("RUN_ERROR", "reset", "Lost ")
-    assert thread.run(user(tag), {"id": "a", "role": "assistant", "content": "Lost "}).text == "Second try."
+    snapshot = stream.until("MESSAGES_SNAPSHOT")
+    assert [message["content"] for message in snapshot["messages"]] == [tag, "Looking.", "hi"]
+    assert stream.one("RUN_FINISHED")["outcome"]["type"] == "success"
+    assert stream.text.split()[-9:] == ["an", "ans", "[The", "answer", "broke", "off", "here.]", "Second", "try."]
+    assert len({start["messageId"] for start in stream.of("TEXT_MESSAGE_START")}) == 3
+    TypeAdapter(list[Event]).validate_python(stream.seen)
 
 
 def test_files_options_and_structured_output(api, model, tag):

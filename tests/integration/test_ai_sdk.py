@@ -198,7 +198,7 @@ def test_a_retry_before_any_text_goes_unnoticed(chat, model, tag):
     assert (stream.text, len(stream.of("start-step")), stream.types[-2]) == ("Second try.", 1, "finish")
 
 
-def test_a_retry_after_text_is_an_error_and_a_replay_of_many_pages_leaves_that_text_out(chat, model, tag):
+def test_a_retry_ends_the_cut_text_visibly_and_a_replay_of_many_pages_leaves_that_text_out(chat, model, tag):
     # The log is read 50 entries and 256 KB at a time, and the gates keep each delta in an entry of its own.
     gates, finishing = [Gate() for _ in range(52)], Gate()
     deltas = [piece for gate in gates for piece in ("x" * 6000, gate)]
@@ -207,11 +207,13 @@ def test_a_retry_after_text_is_an_error_and_a_replay_of_many_pages_leaves_that_t
     for gate in gates:
         live.until("text-delta")
         gate.set()
-    assert live.types[-3:] == ["data-error", "error", "[DONE]"] and "Second" not in live.text
+    live.until("text-end")
     replay = chat.resume()
     assert replay.until("text-delta")["delta"] == "Second "
     finishing.set()
     assert (replay.text, replay.types[-2]) == ("Second try.", "finish")
+    assert live.text.lstrip("x") == "\n\n[The answer broke off here.]\n\nSecond try."
+    assert live.types[-2] == "finish" and "reset-step" not in live.types
 
 
 def test_a_refusal_after_text_has_its_own_reason(chat, model, tag):

@@ -42,8 +42,12 @@ class AgUiStream(Translation):
         """With `back_to`, the client first drops all but these messages, so that a replay doubles nothing."""
         super().__init__(run_id, **how)
         self._ids: dict[str, Any] = {"thread_id": body.thread_id, "run_id": body.run_id}
-        self._back_to = back_to
-        self._speaker: str | None = None
+        self._rewinds = bool(back_to)
+        self._messages = list(back_to or body.messages)
+        """The client's messages, as it builds them from this stream. A snapshot has to hold them all."""
+        self._before_turn = len(self._messages)
+        self._pieces: list[str] = []
+        self._speaker: dict[str, Any] | None = None
         """The assistant message that this turn's calls belong to."""
         self._output: Any = None
 
@@ -51,13 +55,10 @@ class AgUiStream(Translation):
         started = core.RunStartedEvent(
             **self._ids, protocol_version=core.PROTOCOL_VERSION, metadata={"regie": {"run_id": self.run_id}}
         )
-        back_to, self._back_to = self._back_to, []
-        snapshot = frame({"type": core.EventType.MESSAGES_SNAPSHOT, "messages": back_to}) if back_to else ""
-        return (_chunk(started) + snapshot).encode()
+        return (_chunk(started) + (self._snapshot() if self._rewinds else "")).encode()
 
     def open_prose(self, kind: Prose) -> Chunks:
         if kind is Text:
-            self._speaker = self.part_id
             yield _chunk(core.TextMessageStartEvent(message_id=self.part_id, role="assistant"))
         else:
             yield _chunk(core.ReasoningStartEvent(message_id=self.part_id))
@@ -67,8 +68,15 @@ class AgUiStream(Translation):
         name = core.EventType.TEXT_MESSAGE_CONTENT if kind is Text else core.EventType.REASONING_MESSAGE_CONTENT
         return {"type": name.value, "messageId": self.part_id}
 
+    def piece(self, text: str) -> str:
+        self._pieces.append(text)
+        return super().piece(text)
+
     def close_prose(self, kind: Prose) -> Chunks:
+        message = self._add(self.part_id, "assistant" if kind is Text else "reasoning", content="".join(self._pieces))
+        self._pieces.clear()
         if kind is Text:
+            self._speaker = message
             yield _chunk(core.TextMessageEndEvent(message_id=self.part_id))
         else:
             yield _chunk(core.ReasoningMessageEndEvent(message_id=self.part_id))
@@ -77,18 +85,27 @@ class AgUiStream(Translation):
     def word(self, event: Event) -> Chunks:
         match event:
             case Turn():
-                self._speaker = None
+                self._speaker, self._before_turn = None, len(self._messages)
             case ToolUse(id, name, input):
-                parent = self._speaker = self._speaker or f"{id}-call"
+                self._speaker = self._speaker or self._add(f"{id}-call", "assistant")
+                parent, function = self._speaker["id"], {"name": name, "arguments": jsontext.dumps(input)}
+                self._speaker.setdefault("toolCalls", []).append({"id": id, "type": "function", "function": function})
                 yield _chunk(core.ToolCallStartEvent(tool_call_id=id, tool_call_name=name, parent_message_id=parent))
-                yield _chunk(core.ToolCallArgsEvent(tool_call_id=id, delta=jsontext.dumps(input)))
+                yield _chunk(core.ToolCallArgsEvent(tool_call_id=id, delta=function["arguments"]))
                 yield _chunk(core.ToolCallEndEvent(tool_call_id=id))
             case ToolResult():
-                yield _chunk(_result(event))
+                sent = _result(event)
+                self._add(sent.message_id, "tool", toolCallId=event.id, content=sent.content, metadata=sent.metadata)
+                yield _chunk(sent)
             case Result(output):
                 self._output = output
             case Queued() | Progress() | Citation():
                 yield _chunk(core.CustomEvent(name=event.event, value=msgspec.to_builtins(event)))
+
+    def take_back(self) -> Chunks:
+        self._speaker = None
+        del self._messages[self._before_turn :]
+        yield self._snapshot()
 
     def finish(self, done: Done) -> Chunks:
         about = {"regie": {"status": done.status.value, "stop_reason": done.stop_reason}}
@@ -101,6 +118,13 @@ class AgUiStream(Translation):
     def fail(self, error: Error, done: Done | None) -> Chunks:
         usage = _tokens(done.usage) if done else None
         yield _chunk(core.RunErrorEvent(message=error.message, code=error.reason, usage=usage))
+
+    def _add(self, id: str, role: str, **fields: Any) -> dict[str, Any]:
+        self._messages.append({"id": id, "role": role, **fields})
+        return self._messages[-1]
+
+    def _snapshot(self) -> str:
+        return frame({"type": core.EventType.MESSAGES_SNAPSHOT, "messages": self._messages})
 
     def _outcome(self, status: Status) -> core.RunFinishedOutcome:
         if status is Status.CANCELLED:

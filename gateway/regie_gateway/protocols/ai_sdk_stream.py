@@ -1,7 +1,6 @@
 """A run's events as the UI message stream of the Vercel AI SDK, versions 6 and 7. One run is one message."""
 
 from collections.abc import Mapping
-from functools import cached_property
 from typing import Any, ClassVar
 
 from regie.wire.events import Citation, Done, Error, Event, Progress, Queued, Result, Text, ToolResult, ToolUse, Turn
@@ -38,12 +37,15 @@ def _metadata(done: Done) -> dict[str, Any]:
 
 class UiMessageStream(Translation):
     headers: ClassVar[Mapping[str, str]] = {"x-vercel-ai-ui-message-stream": "v1"}
-    _ends_with_calls = True
-    """Whether the message's last step may have calls. A stream that follows a pause begins so."""
 
-    @cached_property
-    def _sources(self) -> set[str]:
-        return set()
+    def __init__(self, run_id: str, *, knows_reset_step: bool = False, **how: Any) -> None:
+        """Version 6 fails on `reset-step`, and neither version says which it is, so the page has to."""
+        super().__init__(run_id, **how)
+        self._knows_reset_step = knows_reset_step
+        self._ends_with_calls = True
+        """Whether the message's last step may have calls. A stream that follows a pause begins so."""
+        self._sources: dict[str, int] = {}
+        """Each source that the client has, and the turn that it came in."""
 
     def opening(self) -> bytes:
         return _chunk("start", messageId=self.run_id).encode()
@@ -72,12 +74,17 @@ class UiMessageStream(Translation):
                 state, fields = parts.tool_outcome(event.content, is_error=event.is_error)
                 yield _chunk(f"tool-{state}", toolCallId=event.id, **fields)
             case Citation() if (source := parts.source(event.citation))["sourceId"] not in self._sources:
-                self._sources.add(source["sourceId"])
+                self._sources[source["sourceId"]] = self.turn
                 yield frame(source)
             case Result(output):
                 yield frame(parts.result(output))
             case Queued() | Progress():
                 yield _chunk(f"data-{event.event}", data=event, transient=True)
+
+    def take_back(self) -> Chunks:
+        if self._knows_reset_step:
+            self._sources = {source: turn for source, turn in self._sources.items() if turn != self.turn}
+            yield _chunk("reset-step")
 
     def finish(self, done: Done) -> Chunks:
         if done.status is Status.WAITING and answerable(self.pending, by_backend=self.backend):

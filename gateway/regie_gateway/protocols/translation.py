@@ -1,11 +1,13 @@
-"""What the translated streams share: they cannot take text back, and their clients take any end for success."""
+"""What the translated streams share: not all can take text back, and their clients take any end for success."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar
 
 from regie.wire import jsontext
 from regie.wire.events import (
+    Citation,
     ConfirmRequired,
     Done,
     Error,
@@ -20,7 +22,6 @@ from regie.wire.events import (
     Turn,
     decode,
 )
-from regie.wire.reasons import Reason
 from regie_gateway.http.openapi import Responses
 from regie_gateway.relay.streaming import Dialect
 
@@ -32,7 +33,10 @@ HIDDEN = {"hidden": True}
 FAILED = "The tool failed."
 UNFINISHED = "The run ended before this call had a result."
 
-_RETRACTED = Error("reset", "The answer broke off and is being written again. Resume it, or regenerate it.")
+BROKE_OFF = "\n\n[The answer broke off here.]\n\n"
+"""Ends the text of a model call that failed or was refused, for clients that go on showing it."""
+
+_ID = re.compile(rb"^id: (.*)$", re.MULTILINE)
 _CUT = Error("interrupted", "The server ended this stream before the answer was complete. Resume it.")
 _KEEP_ALIVE = b": ping\n\n"
 
@@ -66,7 +70,8 @@ class Translation(Dialect, ABC):
         self._held: list[Event] = []
         self._open_calls: dict[str, ToolUse] = {}
         self._error: Error | None = None
-        self._text_is_out = False
+        self._said: list[Event] = []
+        """What the client has of this model call: its calls, its citations, and the first piece of each prose."""
         self._prose: Prose | None = None
         self._parts = 0
         self._delta_head = ""
@@ -83,7 +88,11 @@ class Translation(Dialect, ABC):
 
     @abstractmethod
     def word(self, event: Event) -> Chunks:
-        """Any event that is neither prose nor an ending."""
+        """Any event that is neither prose nor an ending. One that the protocol has no word for is passed over."""
+
+    @abstractmethod
+    def take_back(self) -> Chunks:
+        """Make the client drop what came since the turn began, if it can."""
 
     @abstractmethod
     def finish(self, done: Done) -> Chunks: ...
@@ -100,23 +109,29 @@ class Translation(Dialect, ABC):
         chunks: list[str] = []
         for event in self._standing(frames):
             if type(event) is self._prose:
-                chunks.append(self._piece(event.text))
-            elif not self.finished:
+                chunks.append(self.piece(event.text))
+            else:
                 chunks += self._say(event)
         return "".join(chunks).encode() or _KEEP_ALIVE
 
     def interrupted(self) -> bytes:
-        return "".join(self._break_off(_CUT)).encode()
+        return "".join([*self._end_prose(), *self.fail(_CUT, None)]).encode()
+
+    def piece(self, text: str) -> str:
+        """The chunk that adds this to the open prose."""
+        return f"{self._delta_head}{jsontext.dumps(text)}}}\n\n"
 
     def _standing(self, frames: bytes) -> list[Event]:
         """The events, less those that a `reset` takes back. A replay holds a turn until it knows its fate."""
         held = self._held
-        for event_id, event in decode(frames):
+        for _, event in decode(frames):
             if type(event) is Reset:
                 while held and type(held[-1]) is not Turn:
                     held.pop()
             held.append(event)
-            if self._replay_to and (place := EventId.parse(event_id or "")) and place.number >= self._replay_to:
+        if self._replay_to and (ids := _ID.findall(frames)):  # Also those of events that `decode` does not know.
+            place = EventId.parse(ids[-1].decode())
+            if place and place.number >= self._replay_to:
                 self._replay_to = 0
         settled = len(held)
         if self._replay_to and held and type(held[-1]) is not Done:
@@ -124,22 +139,21 @@ class Translation(Dialect, ABC):
         self._held = held[settled:]
         return held[:settled]
 
-    def _piece(self, text: str) -> str:
-        return f"{self._delta_head}{jsontext.dumps(text)}}}\n\n"
-
     def _say(self, event: Event) -> Chunks:
-        if isinstance(event, Text | Thinking | Turn | ToolUse | Reset | Done):
+        if isinstance(event, Text | Thinking | Turn | ToolUse | Done):
             yield from self._end_prose()
+        if isinstance(event, Text | Thinking | ToolUse | Citation):
+            self._said.append(event)
         match event:
             case Text() | Thinking():
                 yield from self._begin_prose(type(event))
-                yield self._piece(event.text)
+                yield self.piece(event.text)
             case Turn(turn) if turn != self.turn:
-                self._text_is_out = False
+                self._said = []
                 yield from self.word(event)
                 self.turn, self._parts = turn, 0
-            case Reset() if self._text_is_out:
-                yield from self._break_off(_final_error(event) or _RETRACTED)
+            case Reset() if self._said:
+                yield from self._retract()
             case Turn() | Reset():
                 pass
             case ToolUse():
@@ -160,7 +174,6 @@ class Translation(Dialect, ABC):
     def _begin_prose(self, kind: Prose) -> Chunks:
         self._prose = kind
         self._parts += 1
-        self._text_is_out |= kind is Text
         self._delta_head = frame(self.delta(kind)).removesuffix("}\n\n") + ',"delta":'
         yield from self.open_prose(kind)
 
@@ -175,13 +188,14 @@ class Translation(Dialect, ABC):
                 yield from self.word(ToolResult(call.id, call.name, True, UNFINISHED))
         yield from self.fail(self._error, done) if self._error else self.finish(done)
 
-    def _break_off(self, error: Error) -> Chunks:
-        self.finished = True
+    def _retract(self) -> Chunks:
+        """End the cut part visibly, even where it is then taken back: a page may only add up the deltas."""
+        if any(type(event) is Text for event in self._said):
+            yield from [self.piece(BROKE_OFF)] if self._prose is Text else self._say(Text(BROKE_OFF))
         yield from self._end_prose()
-        yield from self.fail(error, None)
-
-
-def _final_error(reset: Reset) -> Error | None:
-    """For a reset after which the call is not made again."""
-    final = (Reason.REFUSAL, Reason.INVALID_OUTPUT)
-    return Error(reset.reason, Reason(reset.reason).message) if reset.reason in final else None
+        said, self._said = self._said, []
+        for call in said:
+            if isinstance(call, ToolUse) and call.id in self._open_calls:
+                del self._open_calls[call.id]
+                yield from self.word(ToolResult(call.id, call.name, True, BROKE_OFF.strip()))
+        yield from self.take_back()

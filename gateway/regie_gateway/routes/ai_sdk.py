@@ -1,8 +1,10 @@
 """The routes that the Vercel AI SDK's `useChat` calls. A chat is a thread."""
 
-from typing import Any
+from collections.abc import Callable
+from functools import partial
+from typing import Annotated, Any
 
-from fastapi import Response
+from fastapi import Header, Response
 
 from regie.live import runs
 from regie.store import content
@@ -25,26 +27,36 @@ router = guard.router("Vercel AI SDK")
 _STREAM = responses("The UI message stream.")
 _IDLE: dict[int | str, dict[str, Any]] = {204: {"description": "The chat has no active run."}}
 
+ResetStep = Annotated[bool, Header(description="The client knows the chunk `reset-step`, as version 7 does.")]
+
+
+def _stream(knows_reset_step: bool) -> Callable[..., UiMessageStream]:
+    return partial(UiMessageStream, knows_reset_step=knows_reset_step)
+
 
 @router.post("/v1/ai-sdk/{agent}", responses=_STREAM, response_class=Response)
-async def ai_sdk_send(agent: str, body: UiChatRequest, context: CurrentContext) -> Response:
+async def ai_sdk_send(
+    agent: str, body: UiChatRequest, context: CurrentContext, x_regie_reset_step: ResetStep = False
+) -> Response:
     """Send, edit or regenerate a user's message; or answer the pending calls in the assistant's."""
     chat, last = await Chat.of(context, agent, body.id), body.last()
     if last.role == "user":
         replacing = body.replaces(last)
         joined = await chat.ask(last.question(body.regie), replacing=replacing, attempt=None if replacing else "")
-        return await chat.respond(joined, UiMessageStream)
+        return await chat.respond(joined, _stream(x_regie_reset_step))
     run, decisions = await chat.answering(last.decisions())
-    return await chat.respond(await chat.confirm(run, decisions), UiMessageStream, decisions)
+    return await chat.respond(await chat.confirm(run, decisions), _stream(x_regie_reset_step), decisions)
 
 
 @router.get("/v1/ai-sdk/{agent}/{chat_id:name}/stream", responses=_STREAM | _IDLE, response_class=Response)
-async def ai_sdk_resume(agent: str, chat_id: str, context: CurrentContext) -> Response:
+async def ai_sdk_resume(
+    agent: str, chat_id: str, context: CurrentContext, x_regie_reset_step: ResetStep = False
+) -> Response:
     """Replay the newest active run from its start, then follow it."""
     chat = await Chat.of(context, agent, chat_id)
     if not (line := await chat.line()):
         return Response(status_code=204, headers={"cache-control": "no-store"})
-    return await chat.respond(await chat.replay(line[-1]), UiMessageStream)
+    return await chat.respond(await chat.replay(line[-1]), _stream(x_regie_reset_step))
 
 
 @router.post("/v1/ai-sdk/{agent}/{chat_id:name}/cancel", responses=answers(RunView) | _IDLE)

@@ -8,6 +8,7 @@ window.wouldSend = (chat) =>
 
 window.openChat = async (id) => {
   const [api, headers] = [`${gateway}/v1/ai-sdk/plain`, { Authorization: `Bearer ${token}` }];
+  if (KNOWS_RESET_STEP) headers["X-Regie-Reset-Step"] = "true";
   const state = {
     status: "ready",
     messages: [],

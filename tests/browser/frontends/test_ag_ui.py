@@ -81,13 +81,15 @@ def test_an_error(js, model, tag):
     assert (js("answer()"), len(model.requests[-1].messages)) == ("Better.", 1)
 
 
-def test_a_retry_is_an_error_and_running_again_shows_the_text_once(js, page, model, tag):
+def test_a_retried_answer_arrives_by_itself_and_leaves_all_else_as_it_was(js, page, model, tag):
     gate = Gate()
-    model.on(tag, Say(["Once ", gate, Fail()]), "Once only.")
+    js("send('hello')")
+    model.on(tag, ["Looking.", Call("echo", text="hi")], Call("echo", text="ho"), Say(["Half", gate, Fail()]), "Whole.")
     js("text => void send(text)", tag)
-    page.wait_for_function("() => answer() === 'Once '")
+    page.wait_for_function("() => answer().endsWith('Half')")
+    *before, _ = js("agent.messages")
     gate.set()
     page.wait_for_function("() => !agent.isRunning")
-    assert js("[last.type, last.code, answer()]") == ["RUN_ERROR", "reset", "Once "]
-    js("agent.runAgent()")
-    assert (js("[last.outcome.type, answer()]"), len(model.requests)) == (["success", "Once only."], 2)
+    *after, answer = js("agent.messages")
+    assert (len(after), after) == (7, before)
+    assert (js("last.outcome.type"), answer["content"].strip()) == ("success", "Whole.")

@@ -9,9 +9,15 @@ from regie.testing import Call, Fail, Gate, Refuse, Say
 from tests.support.waiting import eventually
 
 
-@pytest.fixture(scope="module", params=[["--alias:ai=ai6"], []], ids=["ai 6", "ai 7"])
-def script(request, bundle):
-    return bundle(Path(__file__).with_name("ai_sdk.js").read_text(), *request.param)
+@pytest.fixture(scope="module", params=[6, 7], ids="ai {}".format)
+def version(request):
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def script(version, bundle):
+    options = {6: ["--alias:ai=ai6", "--define:KNOWS_RESET_STEP=false"], 7: ["--define:KNOWS_RESET_STEP=true"]}
+    return bundle(Path(__file__).with_name("ai_sdk.js").read_text(), *options[version])
 
 
 class Tab:
@@ -167,17 +173,16 @@ def test_a_reload_in_mid_answer(tab, model, tag):
     tab.agrees_with_the_server()
 
 
-def test_a_retry_is_an_error_and_resuming_shows_the_text_once(tab, model, tag):
-    failing, finishing = Gate(), Gate()
-    model.on(tag, Say(["Once ", failing, Fail()]), Say(["Once ", "only", finishing, "."]))
+def test_a_retried_answer_arrives_by_itself(tab, version, model, tag):
+    failing = Gate()
+    model.on(tag, Call("echo", text="hi"), Say(["Half an ans", failing, Fail()]), "A whole answer.")
     tab.send(tag)
-    tab.shows("Once ", "streaming")
+    tab.shows("Half an ans", "streaming")
     failing.set()
-    tab.shows("Once ", "error")
-    tab.js("void chat.resumeStream()")
-    tab.shows("Once only", "streaming")
-    finishing.set()
-    tab.shows("Once only.")
+    tab.shows(("Half an ans\n\n[The answer broke off here.]\n\n" if version == 6 else "") + "A whole answer.")
+    assert [part["output"] for part in tab.parts() if "toolCallId" in part] == ["hi"]
+    if version == 6:
+        tab.reload()
     tab.agrees_with_the_server()
 
 
