@@ -55,6 +55,8 @@ class Agent:
         for candidate in self.tools:
             if not isinstance(candidate, Tool):
                 return f"{getattr(candidate, '__name__', candidate)!r} is not a tool; decorate it with @tool"
+            if candidate.unbound:
+                return f"{candidate.name!r} is a method; take it from an instance, not from the class"
         if self.effort not in (None, *get_args(Effort)):
             return f"effort is one of {', '.join(get_args(Effort))}, not {self.effort!r}"
         if self.max_tokens < 1 or self.max_turns < 1:

@@ -40,18 +40,33 @@ def test_the_model_is_told_what_went_wrong(api, model, tag, call, told):
     assert stream.of("tool_result")[0]["is_error"] and stream.done["status"] == "completed"
 
 
+RAISED = {
+    "bug": "KeyError",
+    "exit": "SystemExit",
+    "cancel": "CancelledError",
+    "timeout": "TimeoutError",
+    "panic": "Panic",
+    "interrupt": "KeyboardInterrupt",
+    "close": "GeneratorExit",
+    "base_group": "BaseExceptionGroup",
+    "unprintable": "Unprintable",
+}
+
+
 @pytest.mark.parametrize(
-    ("how", "kind"),
+    ("name", "how", "kind"),
     [
-        ("bug", "KeyError"),
-        ("exit", "SystemExit"),
-        ("cancel", "CancelledError"),
-        ("timeout", "TimeoutError"),
-        ("group", "ExceptionGroup"),
+        *((name, how, kind) for name in ("explode", "explode_in_thread") for how, kind in RAISED.items()),
+        ("explode", "group", "ExceptionGroup"),
+        ("explode", "own_task", "CancelledError"),
+        ("explode", "child_exit", "SystemExit"),
+        ("explode", "child_interrupt", "KeyboardInterrupt"),
+        ("explode", "thread_close", "GeneratorExit"),
+        ("explode_in_thread", "confirm", "Panic"),
     ],
 )
-def test_of_any_other_exception_the_model_learns_only_the_type(api, fleet, model, tag, how, kind):
-    model.on(tag, Call("explode", how=how), "Sorry.")
+def test_of_any_other_exception_the_model_learns_only_the_type(api, fleet, model, tag, name, how, kind):
+    model.on(tag, Call(name, how=how), "Sorry.")
     stream = api.ask(tag)
     assert model.requests[-1].tool_results[0]["content"] == f"The tool failed with {kind}."
     assert stream.done["status"] == "completed"
@@ -59,8 +74,18 @@ def test_of_any_other_exception_the_model_learns_only_the_type(api, fleet, model
     assert [line["exception"].splitlines()[-1] for line in lines if line["event"] == "tool failed"] == [kind]
 
 
-def test_a_call_whose_result_is_not_json_is_not_said_to_have_failed(api, model, tag):
-    model.on(tag, Call("explode", how="result"), "Done.")
+def test_json_in_a_string_is_parsed_for_the_approver_and_for_a_method(api, model, tag):
+    model.on(tag, Call("stock", counts='{"jam": "[1, 2]"}'), "Done.")
+    paused = api.ask(tag)
+    (call,) = paused.of("confirm_required")[0]["calls"]
+    assert call["input"] == {"counts": {"jam": [1, 2]}}
+    api.confirm(paused.run_id, {"id": call["id"], "approve": True}).finish()
+    assert model.requests[-1].tool_results[0]["content"] == '{"top":{"jam":[1,2]}}'
+
+
+@pytest.mark.parametrize("call", [Call("explode", how="result"), Call("explode_in_thread", how="lazily")])
+def test_a_call_whose_result_is_not_json_is_not_said_to_have_failed(api, model, tag, call):
+    model.on(tag, call, "Done.")
     api.ask(tag)
     (result,) = model.requests[-1].tool_results
     assert "is_error" not in result and result["content"].startswith("The call ran")

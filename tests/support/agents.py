@@ -91,7 +91,34 @@ async def explode(how: str) -> str:
             group.create_task(explode("bug"))
     if how == "result":
         return object()
+    if how == "own_task":
+        asyncio.current_task().cancel()
+        await asyncio.sleep(1)
+    if how.startswith("child_"):
+        await asyncio.gather(explode(how.removeprefix("child_")))
+    if how.startswith("thread_"):
+        await asyncio.to_thread(explode_in_thread, how.removeprefix("thread_"))
+    return explode_in_thread(how)
+
+
+class Panic(BaseException):
+    """As a Rust extension raises."""
+
+
+class Unprintable(ToolError):
+    def __str__(self):
+        return None
+
+
+@tool(confirm=lambda how: how == "confirm" and explode_in_thread("panic"))
+def explode_in_thread(how: str) -> str:
+    """Fail in some way."""
+    if how == "lazily":
+        return map(explode_in_thread, ["panic"])
+    if how == "base_group":
+        raise BaseExceptionGroup("DETAIL", [Panic()])
     failures = {"tool_error": ToolError, "exit": SystemExit, "cancel": asyncio.CancelledError, "timeout": TimeoutError}
+    failures |= {"panic": Panic, "interrupt": KeyboardInterrupt, "close": GeneratorExit, "unprintable": Unprintable}
     raise failures.get(how, KeyError)(f"DETAIL of {how}")
 
 
@@ -135,6 +162,16 @@ def locate(precision: str = "city") -> str:
     """The frontend supplies the result."""
 
 
+class Shelf:
+    def __init__(self, name):
+        self.name = name
+
+    @tool(confirm=True, show_result=True)
+    async def stock(self, counts: dict[str, list[int]]) -> dict:
+        """A method, with an argument that a model may write as a string."""
+        return {self.name: counts}
+
+
 async def pool():
     yield "the pool"
 
@@ -145,6 +182,7 @@ class Invoice(BaseModel):
 
 
 TOOLS = [mark, echo, hold, hold_idempotent, hold_in_thread, too_slow, explode, block_loop, kill_worker, whoami]
+TOOLS += [explode_in_thread, Shelf("top").stock]
 
 plain = Agent(
     "plain", system=SYSTEM, tools=[*TOOLS, gated, refund, locate, draw, draw_unseen], lifespan=pool, max_turns=4

@@ -87,8 +87,10 @@ def served(**fields):
         (lambda: served(output=Order), "Order.parts makes Order recursive"),
         (lambda: served(output=create_model("Place", at=(tuple[float, str], ...))), "Place.at is a tuple"),
         (lambda: Agent("a", context=lambda: "today"), "context is a function of one argument"),
-        (lambda: tool(name="other")(plain), "'name' is not one of confirm"),
-        (lambda: tool("name"), "has its function's name"),
+        (lambda: tool(return_direct=True)(plain), "'return_direct' is not one of name"),
+        (lambda: tool(confirm=True, needs_approval=False)(plain), "another word for confirm"),
+        (lambda: tool(input_schema=Scores)(plain), "input_schema has ['by_name']"),
+        (lambda: tool(input_schema={"type": "object"})(plain), "input_schema lacks ['amount']"),
         (lambda: served(model="claude-haiku-4-5", effort="low"), "does not take effort"),
     ],
 )
@@ -122,8 +124,30 @@ def test_text_is_cut_in_whichever_block_it_comes():
     long = "x" * 5000
     found = {"type": "search_result", "source": "data", "title": "t", "content": [{"type": "text", "text": long}]}
     document = {"type": "document", "source": {"type": "text", "media_type": "text/plain", "data": long}}
-    fitted = str(to_content([found, document, {"type": "text", "text": long}], 100))
-    assert len(fitted) < 500 and fitted.count("[Cut: ") == 2
+    for block in (found, document, {"type": "text", "text": long}):
+        fitted = str(to_content([block], 100))
+        assert len(fitted) < 500 and fitted.count("[Cut: ") == 1
+
+
+def found(*texts):
+    content = [{"type": "text", "text": text} for text in texts]
+    return {"type": "search_result", "source": "s", "title": "t", "content": content, "citations": {"enabled": True}}
+
+
+@pytest.mark.parametrize("room", [1, 2, 50, 102, 103, 104, 150, 204, 250])
+def test_cut_search_results_stay_search_results(room):
+    fitted = to_content([found("x" * 50, "y" * 50)] * 3, room)
+    assert {(block["type"], block["citations"]["enabled"]) for block in fitted} == {("search_result", True)}
+    texts = [part["text"] for block in fitted for part in block["content"]]
+    assert all(block["content"] for block in fitted) and all(map(str.strip, texts))
+    assert "[Cut: " in texts[-1] and len("".join(texts)) < room + 150
+
+
+def test_search_results_are_never_mixed_with_other_blocks():
+    text = {"type": "text", "text": "One hit."}
+    note = found("One hit.") | {"source": "tool", "title": "Note"}
+    assert to_content([text, found("x", " "), found()], 1000) == [note, found("x"), found("(empty)")]
+    assert to_content([found("x"), IMAGE], 1000) == [{"type": "text", "text": "t\ns\nx"}, IMAGE]
 
 
 def test_tools_may_come_from_a_generator():

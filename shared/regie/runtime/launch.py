@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 import uvloop
 
 from regie.errors import SetupError
-from regie.runtime import logs, tracing
+from regie.runtime import event_loop, logs, tracing
 from regie.settings import Settings
 
 if TYPE_CHECKING:
@@ -93,4 +93,4 @@ def run(name: str, settings: Settings, service: Service) -> None:
             loop.add_signal_handler(number, drain)
         await service(stop)
 
-    uvloop.run(until_signalled())
+    event_loop.run(until_signalled(), uvloop.new_event_loop)

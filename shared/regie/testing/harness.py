@@ -22,7 +22,7 @@ from regie import Agent, client
 from regie.client import Client, Decision, Event, Input, PendingCall, RunOptions, RunView, ToolUse
 from regie.live import fleet
 from regie.live.records import Limits
-from regie.runtime import launch
+from regie.runtime import event_loop, launch
 from regie.runtime.local_redis import LocalRedis
 from regie.settings import HOUR, Settings
 from regie.store import Store, credentials, tenants
@@ -204,7 +204,7 @@ class Harness:
 
     def _live(self, settings: Settings, ready: "Future[Callable[[], object]]") -> None:
         try:
-            asyncio.run(self._serve(settings, ready))
+            event_loop.run(self._serve(settings, ready))
         except BaseException as error:
             if ready.done():
                 raise

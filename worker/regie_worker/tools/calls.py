@@ -13,15 +13,16 @@ from pydantic import ValidationError
 from regie import Tool, ToolError
 from regie.live.steps import CallEnded, StartCalls, StartedCall
 from regie.runtime import tracing
+from regie.tools.schemas import parse_strings
 from regie.wire import jsontext
-from regie.wire.digests import digest
 from regie.wire.events import PendingCall, Progress, ToolResult
 from regie.wire.history import Asked, Block, Returned, Started, ToolCall
 from regie_worker.loop.attempt import Attempt
 from regie_worker.model.prompt import OUTCOME_UNKNOWN
 from regie_worker.tools import supplied
-from regie_worker.tools.invoke import invoke
-from regie_worker.tools.results import to_content, to_plain
+from regie_worker.tools.invoke import Escaped, invoke
+from regie_worker.tools.results import to_content
+from regie_worker.tools.values import to_plain
 
 log = structlog.get_logger()
 
@@ -64,7 +65,7 @@ class Calls:
                     group.create_task(self._run(*one))
         pending = [plan for plan in plans if isinstance(plan, PendingCall)]
         for asked in pending:
-            self._attempt.history.record(Asked(self._attempt.run.id, asked.id, digest(self._tools[asked.name].schema)))
+            self._attempt.history.record(Asked(self._attempt.run.id, asked.id, self._tools[asked.name].fingerprint))
         return pending
 
     def _plan(self, call: ToolCall) -> Ready | PendingCall | Settled:
@@ -77,14 +78,14 @@ class Calls:
             return Settled(call, f"There is no tool named {call.name!r}.", "error")
         if decided and decided.result is not None:
             return Settled(call, to_content(supplied.read(decided.result), self._most_characters), "ok")
-        if decided and call.asked and (call.asked.schema != digest(tool.schema) or tool.client):
+        if decided and call.asked and (tool.has_changed_since(call.asked.schema) or tool.client):
             return Settled(call, VOID, "error")
         try:
             return self._prepare(call, tool)
         except ValidationError as invalid:
             problems = (f"{'.'.join(map(str, error['loc']))}: {error['msg']}" for error in invalid.errors())
             return Settled(call, self._say(f"Invalid arguments. {'; '.join(problems)}"), "error")
-        except Exception as error:
+        except BaseException as error:  # From the author's validator or `confirm`.
             return Settled(call, self._explain(tool, error), "error")
 
     def _prepare(self, call: ToolCall, tool: Tool[..., Any]) -> Ready | PendingCall:
@@ -93,9 +94,10 @@ class Calls:
             idempotency_key=f"{self._attempt.run.id}:{call.id}",
             on_progress=functools.partial(self._progress, call),
         )
-        arguments = tool.bind(call.input, context)
+        given = parse_strings(call.input, tool.schema)
+        arguments = tool.bind(given, context)
         if tool.client or (not call.decided and not call.started and tool.needs_approval(arguments)):
-            return PendingCall(call.id, call.name, call.input, "result" if tool.client else "approval", tool.approver)
+            return PendingCall(call.id, call.name, given, "result" if tool.client else "approval", tool.approver)
         return Ready(call, tool, arguments)
 
     async def _run(self, call: ToolCall, tool: Tool[..., Any], arguments: dict[str, Any]) -> None:
@@ -104,10 +106,8 @@ class Calls:
             try:
                 async with asyncio.timeout(tool.timeout) as limit:
                     value = await invoke(tool.function, **arguments)
-            except (Exception, SystemExit, asyncio.CancelledError) as error:
-                task = asyncio.current_task()
-                if isinstance(error, asyncio.CancelledError) and task and task.cancelling() and not limit.expired():
-                    raise
+            except Exception as raised:
+                error = (raised.__cause__ if isinstance(raised, Escaped) else None) or raised
                 tracing.fail(span, type(error).__name__)
                 late = f"The call timed out after {tool.timeout:g} s, so its outcome is unknown."
                 await self._end(call, late if limit.expired() else self._explain(tool, error), "error")
@@ -117,14 +117,17 @@ class Calls:
     def _report(self, tool: Tool[..., Any], value: object) -> str | list[Block]:
         try:
             return to_content(value, self._most_characters)
-        except Exception as error:  # Told that the call failed, the model would make it again.
+        except BaseException as error:  # Told that the call failed, the model would make it again.
             log.error("tool failed", tool=tool.name, exc_info=error)
             return f"The call ran, but its result, of type {type(value).__name__}, cannot be put into JSON."
 
     def _explain(self, tool: Tool[..., Any], error: BaseException) -> str | list[Block]:
-        if isinstance(error, ToolError):
-            return self._say(str(error))
-        log.error("tool failed", tool=tool.name, exc_info=error)
+        try:
+            if isinstance(error, ToolError):
+                return self._say(str(error))
+            log.error("tool failed", tool=tool.name, exc_info=error)
+        except Exception:  # The error's own `__str__` is broken.
+            log.error("tool failed", tool=tool.name, exception=type(error).__name__)
         return f"The tool failed with {type(error).__name__}."
 
     def _say(self, text: str) -> str | list[Block]:

@@ -14,6 +14,9 @@ from regie_worker.tools.mcp.session import Json, Listing
 
 log = structlog.get_logger()
 
+_ONCE_DROPPED = ("anyOf", "oneOf", "allOf")
+"""All that release 0.1.0 changed in a schema was to drop these from its top."""
+
 
 def adopt(listings: Mapping[Connection, Listing], own_names: Iterable[str]) -> tuple[list[Tool[..., Any]], list[str]]:
     """A name stays with the agent's own tool, or else with the first that has it unchanged."""
@@ -72,4 +75,5 @@ def _tool(source: Connection, listed: Json, schema: InputSchema, name: str) -> T
         approver="user" if safe else server.approver,
         timeout=server.timeout,
         show_result=server.show_result,
+        former_schema={k: v for k, v in (listed.get("inputSchema") or {}).items() if k not in _ONCE_DROPPED},
     )
