@@ -7,6 +7,7 @@ import pytest
 from jsonschema import Draft202012Validator
 
 from regie import ToolError
+from regie.media import intake
 from regie_worker.tools.mcp.content import to_blocks
 from regie_worker.tools.mcp.schema import InputSchema
 
@@ -140,13 +141,16 @@ def blob(data, media_type):
         ({"type": "resource", "resource": {"uri": "x:1", "mimeType": "application/json", "text": "[1]"}}, "[1]"),
         ({"type": "resource_link", "uri": "x:1", "name": "Notes"}, "Notes"),
         ({"type": "audio", "mimeType": "audio/wav", "data": "AAAA"}, "3 bytes of audio/wav"),
-        (blob("é,1".encode(), "application/csv"), "é,1"),
-        (blob(b"<svg/>", "image/svg+xml"), "<svg/>"),
-        (blob(b"\xff\xfe\0", "application/zip"), "Left out"),
     ],
 )
 def test_content_that_the_api_has_no_block_for_is_text(item, expected):
     assert expected in to_blocks({"content": [item]})[-1]["text"]
+
+
+@pytest.mark.parametrize(("content", "media_type"), [("é,1", "application/csv"), ("<svg/>", "image/svg+xml")])
+async def test_a_resource_is_read_by_its_bytes(content, media_type):
+    block, _ = await intake.read_block(to_blocks({"content": [blob(content.encode("cp1252"), media_type)]})[-1])
+    assert (block["type"], block["source"]["data"]) == ("document", content)
 
 
 def test_files_in_resources_keep_their_kind_and_address():

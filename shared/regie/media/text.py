@@ -53,7 +53,7 @@ def _legacy_encoding(content: bytes, charset: str | None, sample: bytes) -> str:
     as_utf8 = content.decode(errors="replace")
     if len(as_utf8) - len(as_utf8.encode("ascii", "ignore")) >= 2 * as_utf8.count("\ufffd"):
         return "utf-8"  # With a few broken characters, as in a log that was cut.
-    odds = _odds(sample, _CODE_PAGES)
+    odds = _odds(sample, _CODE_PAGES) if sum(byte > 127 for byte in sample) > 3 else {}
     # A few accents fit several code pages, and then the most widely used one wins.
     return max(odds, key=lambda name: odds[name] * (2 if name == _WESTERN else 1), default=_WESTERN)
 

@@ -1,11 +1,10 @@
 """From the result of an MCP call to content blocks."""
 
-import base64
 from contextlib import suppress
 from typing import Any
 
 from regie import ToolError
-from regie.wire import jsontext
+from regie.wire import jsontext, media
 from regie.wire.history import Block
 
 
@@ -38,16 +37,12 @@ def _heading(resource: dict[str, Any]) -> Block:
 
 
 def _file(data: str, declared: object) -> Block:
-    media_type = str(declared or "application/octet-stream").partition(";")[0].strip().lower()
+    """The intake reads it when the result is recorded, and gives the block the type that its bytes call for."""
+    media_type = str(declared or "")
+    if (kind := media.essence(media_type)).startswith("audio/"):
+        return _text(f"[Left out: {len(data) * 3 // 4} bytes of {kind}, which the model cannot read.]")
     source = {"type": "base64", "media_type": media_type, "data": data}
-    if media_type == "application/pdf":
-        return {"type": "document", "source": source}
-    if media_type.startswith("image/") and media_type != "image/svg+xml":
-        return {"type": "image", "source": source}
-    with suppress(ValueError):
-        if not media_type.startswith("audio/") and "\0" not in (text := base64.b64decode(data).decode()):
-            return _text(text)
-    return _text(f"[Left out: {len(data) * 3 // 4} bytes of {media_type}, which the model cannot read.]")
+    return {"type": "image" if kind.startswith("image/") else "document", "source": source}
 
 
 def _repeats(data: Any, blocks: list[Block]) -> bool:
