@@ -58,6 +58,8 @@ class Agent:
         for candidate in self.tools:
             if not isinstance(candidate, Tool):
                 return f"{getattr(candidate, '__name__', candidate)!r} is not a tool; decorate it with @tool"
+            if candidate.unbound:
+                return f"{candidate.name!r} is a method; take it from an instance, not from the class"
         if self.effort not in (None, *get_args(Effort)):
             return f"effort is one of {', '.join(get_args(Effort))}, not {self.effort!r}"
         if self.model is not None and not (isinstance(self.model, str) and self.model.strip()):
