@@ -3,6 +3,7 @@
 import base64
 import io
 import json
+import random
 
 import pytest
 from PIL import Image
@@ -216,3 +217,67 @@ def test_a_second_message_start_makes_the_call_again(api, fleet, model, tag):
     model.on(tag, Raw([f"data: {json.dumps(event)}\n\n".encode() for event in events]))
     stream = api.ask(tag)
     assert (stream.text, stream.of("tool_use"), len(stream.of("reset"))) == ("OK.", [], 1)
+
+
+INNOCENT = [
+    Refuse(400, "invalid_request_error", "Your credit balance is too low to access the Anthropic API."),
+    Refuse(400, "invalid_request_error", "Something new."),
+    Refuse(400, "invalid_request_error", "Could not process image"),
+    Refuse(400, "invalid_request_error", "messages.0.content.0: is not welcome"),
+    Refuse(413, "request_too_large"),
+    Refuse(401, "authentication_error"),
+    Refuse(404, "not_found_error"),
+]
+"""Refusals that go on whatever is left out."""
+
+
+class Mood:
+    """A model that calls a tool for each message, refuses poison where it stands, and may refuse everything."""
+
+    def __init__(self):
+        self.refusal, self.refuses_at_once, self.result = None, False, ""
+
+    def __call__(self, request):
+        if self.refusal and (self.refuses_at_once or request.tool_results):
+            return self.refusal
+        for at, message in enumerate(request.messages):
+            for place, block in enumerate(message["content"]):
+                if block["type"] == "tool_result" and "POISON" in str(block):
+                    return Refuse(400, "invalid_request_error", f"messages.{at}.content.{place}: is not valid")
+        is_asked = self.result and not request.tool_results
+        return [Think("hm"), Call("echo", text=self.result) if is_asked else "Done."]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_after_any_faults_a_message_is_answered_and_all_that_was_not_at_fault_is_sent(
+    api, model, tag, seed, monkeypatch
+):
+    rng, mood, innocent, urls = random.Random(seed), Mood(), [], []
+    monkeypatch.setattr(model, "_responder", mood)
+    for step in range(14):
+        content = [text(f"message-{step}.")]
+        innocent.append(f"message-{step}.")
+        if rng.random() < 0.4:
+            urls.append(f"https://example.com/{tag}/{step}.png")
+            content.insert(0, linked(urls[-1]))
+            innocent.append(urls[-1])
+        if rng.random() < 0.3:
+            content.insert(0, inline("image", "image/png", png(width=2100, height=2)))
+        if seed % 2 and rng.random() < 0.6:
+            content.append(text("word " * 9000))
+        if urls and rng.random() < 0.25:
+            model.dead_urls.add(rng.choice(urls))
+        mood.refusal = rng.choice(INNOCENT) if rng.random() < 0.4 else None
+        mood.refuses_at_once, mood.result = rng.random() < 0.5, rng.choice(["", "POISON", *[f"result-{step}."] * 2])
+        stream = api.ask(content, thread_id=tag)
+        assert mood.refusal or stream.text.endswith("Done."), stream.events
+        innocent += [mood.result] if stream.of("tool_result") and mood.result != "POISON" else []
+
+    mood.refusal, mood.result = None, ""
+    assert api.ask(tag, thread_id=tag).text == "Done."
+    asked = json.dumps([message for message in model.requests[-1].messages if message["role"] == "user"])
+    is_sent = [one in asked for one in innocent if one not in model.dead_urls]
+    is_long = any(mark["reason"] in ("trimmed", "compacted") for mark in marks(api, tag))
+    assert is_long == bool(seed % 2)
+    assert is_sent == sorted(is_sent) if is_long else all(is_sent), (innocent, is_sent)
+    assert any(is_sent) or "A summary of" in sent(model)

@@ -10,6 +10,7 @@ from pydantic import BaseModel, ValidationError
 
 from regie.live.records import HeldCall
 from regie.live.steps import CloseTurn, Finish, Pause, Step
+from regie.tools.schemas import parse_strings
 from regie.wire import jsontext
 from regie.wire.events import ConfirmRequired, FileMade, PendingCall, Result, ToolUse
 from regie.wire.history import CUT_SHORT, PAUSED, Answer, Exchange, Note, Withdrawn, moments
@@ -65,7 +66,9 @@ def _conclude(attempt: Attempt, reply: Reply, *, is_last_turn: bool) -> Finish |
             return failed(Reason.INVALID_OUTPUT, "max_turns") if output else Finish(Status.COMPLETED, "max_turns")
         _keep(attempt, reply, stop_reason)
         for use in uses:
-            attempt.journal.emit(ToolUse(use["id"], use["name"], use["input"]))
+            tool = attempt.definition.tools.get(use["name"])
+            given = parse_strings(use["input"], tool.schema) if tool and tool.client else use["input"]
+            attempt.journal.emit(ToolUse(use["id"], use["name"], given))
         return None
 
     texts = [block["text"] for block in reply.message.content if block["type"] == "text" and block["text"].strip()]

@@ -157,12 +157,18 @@ class Recovery:
         paths = error.details.get("paths")
         places = _PATH.findall(" ".join(map(str, paths)) if isinstance(paths, list) and paths else error.text)
         named = [block for place in places for block in _blocks_at(request, *place)]
+        notes = {
+            (one.of_run, one.part, one.block)
+            for one in request.entries
+            if isinstance(one, Omission) and not one.characters
+        }
         return [
             Omission(self._run, Why.THINKING)
             if piece.block["type"] in THINKING
             else piece.omission(self._run, Why.REJECTED)
             for piece in pieces_of(request.entries, lambda _: 0)
             if any(piece.block is block or piece.part.entry.content is block for block in named)
+            and (piece.block["type"] in THINKING or (piece.part.entry.run, piece.part.name, piece.index) not in notes)
         ]
 
     def _thinking(self, said: str, request: Request) -> list[Omission]:
