@@ -308,3 +308,9 @@ def test_a_thread_id_is_readable_or_refused(api):
 def test_the_libraries_are_not_imported_until_a_file_comes():
     code = "import sys, regie.media.intake; print({'PIL', 'pypdf', 'chardet'} & sys.modules.keys())"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+def test_a_png_with_damaged_metadata_is_taken_without_it():
+    sound = saved(Image.new("RGB", (2, 2)), "PNG")
+    damaged = sound[:33] + struct.pack(">I", 3) + b"tEXta\0b" + bytes(4) + sound[33:]
+    assert images.admit(damaged) == (sound, "image/png")

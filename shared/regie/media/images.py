@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
@@ -33,6 +34,7 @@ class NoImageError(UnfitError):
 
 def admit(content: bytes) -> tuple[bytes, str]:
     """An image that the API takes, and its media type: the same bytes, if it takes those."""
+    content = _without_damaged_metadata(content)
     with _opened(content) as image:
         if image.format == "TIFF" and getattr(image, "is_animated", False):
             raise UnfitError("the TIFF has several pages: send it as a PDF, or each page as an image")
@@ -49,6 +51,19 @@ def fit(content: bytes, max_side: int) -> tuple[bytes, str]:
         if image.format in _TAKEN and max(image.size) <= max_side:
             return content, _TAKEN[image.format]
         return _rewritten(image, max_side)
+
+
+def _without_damaged_metadata(content: bytes) -> bytes:
+    """A PNG without the optional chunks whose checksum is wrong. Browsers skip those, but Pillow refuses the image."""
+    if not content.startswith(b"\x89PNG"):
+        return content
+    kept, start = bytearray(content[:8]), 8
+    while (kind := content[start + 4 : start + 8]).isalpha() and kind != b"IDAT":
+        chunk = content[start : start + 12 + int.from_bytes(content[start : start + 4])]
+        if kind[:1].isupper() or zlib.crc32(chunk[4:-4]) == int.from_bytes(chunk[-4:]):
+            kept += chunk
+        start += len(chunk)
+    return content if len(kept) == start else bytes(kept) + content[start:]
 
 
 @contextmanager
