@@ -7,10 +7,10 @@ import pytest
 from ag_ui.core import Event
 from pydantic import TypeAdapter
 
-from regie.testing import Call, Fail, Gate, Say, Think
+from regie.testing import Call, Fail, Gate, Say, Stop, Think
 from tests.support.api import problem
 from tests.support.chunks import Chunks
-from tests.support.samples import b64, png
+from tests.support.samples import b64, made_file, png
 
 
 def user(content, id="u1"):
@@ -133,3 +133,14 @@ def test_files_options_and_structured_output(api, model, tag):
     assert api.run(stream.one("RUN_STARTED")["metadata"]["regie"]["run_id"])["metadata"] == {"a": 1}
     assert thread.refusal(user([image | {"type": "audio"}], "u2")) == thread.refusal() == (422, "invalid_request")
     assert Thread(api.browser("ann", agents=["thinker"]), tag).refusal(user(tag)) == (403, "forbidden")
+
+
+def test_a_file_an_omission_and_no_answer_are_in_the_protocols_own_types(thread, api, model, tag):
+    model.on(tag, made_file(model, "totals.csv"), [Think("on and on"), Stop("max_tokens")])
+    made = thread.run(user(tag))
+    told = {event["name"]: event["value"] for event in made.of("CUSTOM")}
+    assert (told["omitted"]["reason"], told["file"]["name"]) == ("file_lost", "totals.csv")
+    assert api.get(f"/v1/files/{told['file']['id']}/content").text == "a,b\n"
+    silent = thread.run(user(tag, "u2"))
+    assert silent.one("RUN_ERROR")["code"] == "no_answer"
+    assert not any(event.model_extra for event in TypeAdapter(list[Event]).validate_python(made.seen + silent.seen))

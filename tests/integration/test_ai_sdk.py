@@ -8,7 +8,7 @@ import pytest
 from regie.testing import Call, Fail, Gate, Refuse, Say, Stop, Think
 from tests.support.api import problem
 from tests.support.chunks import Chunks
-from tests.support.samples import b64, pdf, png
+from tests.support.samples import b64, made_file, pdf, png
 
 
 def user(text, id="u1", *more):
@@ -240,3 +240,13 @@ def test_reasoning_sources_and_structured_output(api, model, tag):
     ]
     result = extractor.send(user(tag)).one("data-result")
     assert result["data"] == {"vendor": "V", "total": 2} and extractor.history()[1]["parts"][1:] == [result]
+
+
+def test_a_file_an_omission_and_no_answer_reach_the_page(chat, api, model, tag):
+    model.on(tag, made_file(model, "totals.csv"), [Think("on and on"), Stop("max_tokens")])
+    stream = chat.send(user(tag))
+    file, omitted = stream.one("file"), stream.one("data-omitted")["data"]
+    assert (file["filename"], file["mediaType"], api.get(file["url"]).text) == ("totals.csv", "text/csv", "a,b\n")
+    question, answer = chat.history()
+    assert (omitted["reason"], question["metadata"], answer["parts"][-1]) == ("file_lost", {"omitted": [omitted]}, file)
+    assert chat.send(user(tag, "u2")).one("data-error")["data"]["reason"] == "no_answer"

@@ -3,7 +3,8 @@ import socket
 
 import pytest
 
-from regie.testing import Call, Fail, Gate, Refuse, Say
+from regie.testing import Call, Fail, Gate, Refuse, Say, Stop, Think
+from tests.support.samples import made_file
 from tests.support.terminal import Terminal, piped
 
 
@@ -89,3 +90,12 @@ def test_what_is_wrong_is_said_in_a_line(api, tmp_path):
         ]:
             chat = piped(tmp_path, "", *arguments)
             assert chat.returncode == 1 and words in chat.stderr and chat.stderr.count("\n") == 1
+
+
+def test_files_and_omissions_are_shown_as_text_old_and_new_and_so_is_no_answer(api, model, tag, tmp_path):
+    reply = made_file(model, "\x1b[2J[red]a.csv")
+    model.script(reply, reply, [Think("on and on"), Stop("max_tokens")])
+    api.ask("Old", thread_id=tag)
+    chat = piped(tmp_path, "New\nLast\n", "--url", api.url, "--key", api.key, "--thread", tag)
+    assert [chat.stdout.count(words) for words in (r"\x1b[2J[red]a.csv, 4 bytes", "(file_lost)")] == [2, 2]
+    assert "(no_answer)" in chat.stdout and "\x1b" not in chat.stdout and chat.returncode == 1

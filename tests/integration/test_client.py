@@ -17,7 +17,8 @@ from regie.client import (
     deny,
     supply,
 )
-from regie.testing import Call, Fail, Gate, Refuse, Say, Think
+from regie.testing import Call, Fail, Gate, Refuse, Say, Stop, Think
+from tests.support.samples import made_file
 
 
 @pytest.fixture
@@ -291,3 +292,12 @@ async def test_files_and_pages_of_a_thread(api, tag):
         assert await client.read_file(file.id) == b"Door code 4471"
         await client.delete_file(file.id)
         assert api.get(f"/v1/files/{file.id}").status_code == 404
+
+
+async def test_a_run_gathers_its_files_and_omissions_and_tells_of_no_answer(client, model, tag):
+    model.on(tag, made_file(model, "totals.csv"), [Think("on and on"), Stop("max_tokens")])
+    run = await (await client.start(tag, thread_id=tag)).finish()
+    assert [(file.name, await client.read_file(file.id)) for file in run.files] == [("totals.csv", b"a,b\n")]
+    assert [one.reason for one in run.omitted] == ["file_lost"]
+    assert (await client.get_thread(tag)).messages[0].omitted == run.omitted
+    assert (await (await client.start(tag)).finish()).error.reason == "no_answer"

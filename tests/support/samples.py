@@ -5,6 +5,8 @@ import random
 import struct
 import zlib
 
+from regie.testing import RawBlock
+
 
 def b64(content):
     return base64.b64encode(content).decode()
@@ -39,3 +41,15 @@ def pdf(seed=0, pages=1, padding=1000):
     size = len(objects) + 1
     ending = b"xref\n0 %d\n0000000000 65535 f \n%btrailer\n<< /Size %d /Root 1 0 R >>\nstartxref\n%d\n%%%%EOF\n"
     return bytes(file + ending % (size, table, size, len(file)))
+
+
+def made_file(model, name):
+    """A reply in which the model's code makes a file of that name, and another that cannot be fetched."""
+    model.files["file_made"] = (name, "text/csv", b"a,b\n")
+    outputs = [{"type": "bash_code_execution_output", "file_id": id} for id in ("file_made", "file_lost")]
+    result = {"type": "bash_code_execution_result", "stdout": "", "stderr": "", "return_code": 0, "content": outputs}
+    return [
+        RawBlock({"type": "server_tool_use", "id": "srvtoolu_1", "name": "bash_code_execution", "input": {}}),
+        RawBlock({"type": "bash_code_execution_tool_result", "tool_use_id": "srvtoolu_1", "content": result}),
+        "Done.",
+    ]

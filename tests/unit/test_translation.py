@@ -5,7 +5,7 @@ from functools import partial
 
 import pytest
 
-from regie.wire.events import Citation, Done, Reset, RunStarted, Text, ToolUse, Turn, Usage
+from regie.wire.events import Citation, Done, Omitted, Reset, RunStarted, Text, ToolUse, Turn, Usage
 from regie.wire.states import Status
 from regie_gateway.protocols.ag_ui_request import AgUiRequest
 from regie_gateway.protocols.ag_ui_stream import AgUiStream
@@ -39,3 +39,10 @@ def test_a_retry_closes_the_providers_call_and_repeats_only_sources_that_were_ta
     chunks = translated(UiMessageStream("run_1", backend=False, knows_reset_step=knows), *events)
     kinds = [one["type"] for one in chunks if one["type"] in ("source-url", "tool-output-error", "reset-step")]
     assert kinds == ["source-url", "tool-output-error", *["reset-step", "source-url"] * knows]
+
+
+@pytest.mark.parametrize("protocol", [UiMessageStream, AG_UI])
+def test_a_replay_has_what_was_left_out_in_a_call_that_was_made_again(protocol):
+    events = [Turn(1), Omitted("trimmed", "Too long."), Text("CUT"), Reset(1, "model_overloaded"), Turn(1), DONE]
+    said = json.dumps(translated(protocol("run_1", backend=False, replay_to=len(events)), *events))
+    assert said.count("Too long.") == 1 and "CUT" not in said

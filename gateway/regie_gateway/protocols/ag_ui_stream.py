@@ -11,6 +11,8 @@ from regie.wire.events import (
     Done,
     Error,
     Event,
+    FileMade,
+    Omitted,
     PendingCall,
     Progress,
     Queued,
@@ -99,7 +101,7 @@ class AgUiStream(Translation):
                 yield _chunk(sent)
             case Result(output):
                 self._output = output
-            case Queued() | Progress() | Citation():
+            case Queued() | Progress() | Citation() | Omitted() | FileMade():
                 yield _chunk(core.CustomEvent(name=event.event, value=msgspec.to_builtins(event)))
 
     def take_back(self) -> Chunks:

@@ -4,7 +4,9 @@ import base64
 from collections.abc import Sequence
 from typing import Any
 
-from regie.wire.events import PendingCall
+import msgspec
+
+from regie.wire.events import FileMade, PendingCall
 from regie.wire.history import Block, Question
 from regie.wire.views import MessageView
 from regie_gateway.protocols import ai_sdk_parts
@@ -17,7 +19,8 @@ def ui_message(message: MessageView, *, under_way: bool, asked: Sequence[Pending
     """`asked` has the pending calls that the reader may answer."""
     if message.role == "user":
         id = question_id(Question(message.run_id, message.content, message.label))
-        return {"id": id, "role": "user", "parts": [_input_part(block) for block in message.content]}
+        marks = {"metadata": {"omitted": message.omitted}} if message.omitted else {}
+        return {"id": id, "role": "user", "parts": [_input_part(block) for block in message.content], **marks}
     answer = _Answer()
     for block in message.content:
         answer.add(block)
@@ -65,6 +68,9 @@ class _Answer:
             case "tool_result":
                 self._calls.pop(block["id"], {}).update(_outcome(block))
                 self._step_is_over = block["id"] not in self._within_step
+            case "file":
+                self.parts.append(ai_sdk_parts.file(msgspec.convert(block, FileMade)))
+                self._prose = None
             case "result":
                 self.parts.append(ai_sdk_parts.result(block["output"]))
 

@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 from regie.wire import jsontext
-from regie.wire.events import PendingCall
+from regie.wire.events import FileMade, PendingCall
 from regie.wire.history import Block
 from regie_gateway.protocols.translation import FAILED, HIDDEN
 
@@ -30,6 +30,12 @@ def source(citation: Block) -> Part:
     name = citation.get("source") or f"document-{citation.get('document_index', 0)}"
     media_type = "application/pdf" if citation.get("type") == "page_location" else "text/plain"
     return {"type": "source-document", "sourceId": name, "mediaType": media_type, "title": title or name}
+
+
+def file(made: FileMade) -> Part:
+    """Version 6 drops `filename`, and keeps `providerMetadata`."""
+    about = {"mediaType": made.media_type, "filename": made.name, "providerMetadata": {"regie": made}}
+    return {"type": "file", "url": f"/v1/files/{made.id}/content", **about}
 
 
 def involves_client(pending: Sequence[PendingCall]) -> bool:

@@ -3,7 +3,21 @@
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-from regie.wire.events import Citation, Done, Error, Event, Progress, Queued, Result, Text, ToolResult, ToolUse, Turn
+from regie.wire.events import (
+    Citation,
+    Done,
+    Error,
+    Event,
+    FileMade,
+    Omitted,
+    Progress,
+    Queued,
+    Result,
+    Text,
+    ToolResult,
+    ToolUse,
+    Turn,
+)
 from regie.wire.states import Status
 from regie_gateway.protocols import ai_sdk_parts as parts
 from regie_gateway.protocols.translation import Chunks, Prose, Translation, answerable, frame
@@ -78,7 +92,9 @@ class UiMessageStream(Translation):
                 yield frame(source)
             case Result(output):
                 yield frame(parts.result(output))
-            case Queued() | Progress():
+            case FileMade():
+                yield frame(parts.file(event))
+            case Queued() | Progress() | Omitted():
                 yield _chunk(f"data-{event.event}", data=event, transient=True)
 
     def take_back(self) -> Chunks:

@@ -13,6 +13,7 @@ from regie.wire.events import (
     Error,
     Event,
     EventId,
+    Omitted,
     PendingCall,
     Reset,
     Text,
@@ -126,8 +127,8 @@ class Translation(Dialect, ABC):
         held = self._held
         for _, event in decode(frames):
             if type(event) is Reset:
-                while held and type(held[-1]) is not Turn:
-                    held.pop()
+                begun = max((index + 1 for index, one in enumerate(held) if type(one) is Turn), default=0)
+                held[begun:] = [one for one in held[begun:] if type(one) is Omitted]  # What is left out stays so.
             held.append(event)
         if self._replay_to and (ids := _ID.findall(frames)):  # Also those of events that `decode` does not know.
             place = EventId.parse(ids[-1].decode())

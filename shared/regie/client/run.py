@@ -13,7 +13,9 @@ from regie.wire.events import (
     Done,
     Error,
     Event,
+    FileMade,
     Frame,
+    Omitted,
     PendingCall,
     Reset,
     Result,
@@ -36,6 +38,8 @@ class Run:
         self.id = id
         self.text = self.thinking = ""
         self.output: Any = None
+        self.files: list[FileMade] = []
+        self.omitted: list[Omitted] = []
         self.pending: list[PendingCall] = []
         self.error: Error | None = None
         self.done: Done | None = None
@@ -119,6 +123,10 @@ class Run:
                 self.text, self.thinking = self.text[: self._before_turn[0]], self.thinking[: self._before_turn[1]]
             case Result(output):
                 self.output = output
+            case FileMade():
+                self.files.append(event)
+            case Omitted():
+                self.omitted.append(event)
             case Error():
                 self.error = event
             case Done():

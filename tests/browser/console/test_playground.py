@@ -5,8 +5,9 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from regie.testing import Call, Fail, Gate, Refuse, Say, Think
+from regie.testing import Call, Fail, Gate, Refuse, Say, Stop, Think
 from tests.support.dev import Dev
+from tests.support.samples import made_file
 
 SCRIPTED = "A scripted model stands in for Claude"
 
@@ -160,3 +161,19 @@ def test_the_browser_itself_refuses_html_made_from_a_string(page, admin):
     page.goto(f"{admin.url}/console")
     attempt = "() => { try { document.body.innerHTML = '<b>bold</b>' } catch (error) { return error.name } }"
     assert page.evaluate(attempt) == "TypeError"
+
+
+def test_a_file_an_omission_and_no_answer_are_shown_also_after_a_reload(console, model, tag):
+    model.on(tag, made_file(model, "<b>totals.csv"), [Think("on and on"), Stop("max_tokens")])
+    made, silent = console.locator(".answer").first, console.locator(".answer").nth(1)
+    expect_finished(say(console, tag))
+    console.get_by_label("Message").fill(tag)
+    console.get_by_role("button", name="Send", exact=True).click()
+    expect_finished(silent)
+    for _ in range(2):
+        expect(made).to_contain_text(re.compile("file_lost.*<b>totals.csv"))
+        expect(silent.get_by_role("alert")).to_contain_text("no_answer")
+        with console.expect_download() as download:
+            made.get_by_role("button", name="Download").click()
+        assert download.value.path().read_text() == "a,b\n"
+        console.reload()

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from regie.testing import Call, Fail, Gate, Refuse, Say
+from tests.support.samples import made_file
 from tests.support.waiting import eventually
 
 
@@ -196,3 +197,13 @@ def test_a_gateway_that_stops_is_an_error(open_tab, own_fleet, tag):
     fleet.gateways[0].stop()
     tab.shows("Half ", "error")
     assert "before the answer was complete" in tab.js("chat.error.message")
+
+
+def test_a_file_that_the_model_made_and_one_that_is_lost(tab, model, tag):
+    model.on(tag, made_file(model, "totals.csv"))
+    tab.send(tag)
+    tab.shows("Done.")
+    file = tab.parts()[-1]
+    assert (file["type"], file["providerMetadata"]["regie"]["name"]) == ("file", "totals.csv")
+    assert tab.js("validated()")[0]["metadata"]["omitted"][0]["reason"] == "file_lost"
+    tab.agrees_with_the_server()

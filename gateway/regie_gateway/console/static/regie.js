@@ -70,6 +70,9 @@ class Run {
   position = null;
   /** `{type: "text" | "thinking", text}` and `{type: "tool", id, name, input, progress, result}`, in order. */
   parts = [];
+  /** The data of the `file` and `omitted` events. No `reset` takes them back. */
+  files = [];
+  omitted = [];
   pending = [];
   usage = null;
   output = null;
@@ -211,6 +214,12 @@ class Run {
         break;
       case "tool_result":
         if (tool) tool.result = data;
+        break;
+      case "file":
+        this.files.push(data);
+        break;
+      case "omitted":
+        this.omitted.push(data);
         break;
       case "confirm_required":
         this.pending = data.calls;

@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import msgspec
 from markdown_it import MarkdownIt
 from rich.console import Console, ConsoleOptions, Group, RenderableType, RenderResult
 from rich.live import Live
@@ -21,9 +22,9 @@ _BRIEF = 200
 _STOPS = {
     "cancelled": "Stopped.",
     "abandoned": "Stopped.",
-    "max_tokens": "The answer was cut at the agent's max_tokens.",
+    "max_tokens": "The model stopped at its max_tokens.",
     "max_turns": "The agent has used all of its max_turns.",
-    "model_context_window_exceeded": "The answer was cut at the end of the model's context window.",
+    "model_context_window_exceeded": "The model stopped at the end of its context window.",
 }
 
 
@@ -72,6 +73,9 @@ class Screen:
             self.note(f"\n> {message.text}", "bold")
         else:
             self.console.print(prose(message.text))
+        files = [msgspec.convert(block, events.FileMade) for block in message.content if block["type"] == "file"]
+        for event in (*message.omitted, *files):
+            self._report(event)
 
     @contextmanager
     def drafting(self) -> Iterator[None]:
@@ -101,6 +105,8 @@ class Screen:
                 self._status = f"{characters} characters written"
             case events.Progress():
                 self._status = f"{event.name}: {brief(event.message or event.data or '')}"
+            case events.Omitted():  # It is no part of the draft, and no reset takes it back.
+                self._report(event)
             case events.Usage():  # It can come just before a reset.
                 pass
             case _:
@@ -118,6 +124,10 @@ class Screen:
                 self.note(f"← {event.name} {outcome}{content}", "red" if event.is_error else "dim")
             case events.Result(output):
                 self.note(json.dumps(output, indent=2, ensure_ascii=False), "none")
+            case events.FileMade():
+                self.note(f"File: {brief(event.name)}, {event.size:,} bytes, at /v1/files/{event.id}/content", "cyan")
+            case events.Omitted():
+                self.note(f"{event.message} ({event.reason})", "yellow")
             case events.Error():
                 self.note(f"{event.message} ({event.reason})", "red")
             case events.Done(stop_reason=reason) if reason in _STOPS:

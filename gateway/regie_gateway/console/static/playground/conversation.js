@@ -38,9 +38,7 @@ export class Conversation {
     try {
       const { agent, messages, active_run: active } = await this.#thread();
       const earlier = messages.filter((message) => message.role === "user" && message.run_id !== active?.id);
-      const runs = earlier.map(({ run_id }, place) =>
-        earlierRun(run_id, messages, place >= earlier.length - WITH_RECORDS),
-      );
+      const runs = earlier.map((asked, place) => earlierRun(asked, messages, place >= earlier.length - WITH_RECORDS));
       this.exchanges = (await Promise.all(runs)).map((run, place) => new Exchange(earlier[place].text, run));
       this.agent = agent;
       if (active) this.#add(new Exchange(questionOf(active.id, messages), regie.watch(active.id)));
@@ -109,7 +107,7 @@ function questionOf(runId, messages) {
 }
 
 /** A thread outlives its runs' records, and then has no cost or ending to show. */
-async function earlierRun(id, messages, withRecord) {
+async function earlierRun({ run_id: id, omitted }, messages, withRecord) {
   const blocks = messages.find((message) => message.role === "assistant" && message.run_id === id)?.content ?? [];
   const record = withRecord ? await regie.request("GET", `/v1/runs/${id}`).catch(() => null) : null;
   const resultOf = (call) => blocks.find((block) => block.type === "tool_result" && block.id === call.id);
@@ -117,5 +115,6 @@ async function earlierRun(id, messages, withRecord) {
     .filter((block) => ["text", "thinking", "tool_use"].includes(block.type))
     .map((block) => (block.type === "tool_use" ? { ...block, type: "tool", result: resultOf(block) } : block));
   const output = blocks.find((block) => block.type === "result")?.output ?? null;
-  return { ...record, id, parts, output, pending: [], stopReason: record?.stop_reason };
+  const files = blocks.filter((block) => block.type === "file");
+  return { ...record, id, parts, files, omitted, output, pending: [], stopReason: record?.stop_reason };
 }

@@ -1,7 +1,9 @@
-// How a question and its answer look: text, reasoning, tool cards, approvals and cost.
+// How a question and its answer look: text, reasoning, tool cards, files, approvals and cost.
 
+import { act } from "../live.js";
+import { regie } from "../session.js";
 import { h } from "../ui/dom.js";
-import { cost, count, json, words } from "../ui/format.js";
+import { cost, count, json, plural, words } from "../ui/format.js";
 import { icon } from "../ui/icons.js";
 import { markdown } from "../ui/markdown.js";
 import { badge } from "../ui/widgets.js";
@@ -21,12 +23,27 @@ export function exchangeView(exchange, onAnswer) {
     h(
       ".answer",
       { "aria-busy": String(following) },
+      run.omitted.map(({ message, reason }) => h("p.verdict.warn", h("span", message, " ", h("code", reason)))),
       run.parts.map(view),
+      run.files.map(fileRow),
       run.output !== null && h("pre", json(run.output)),
       trouble && h("p.verdict.bad", { role: "alert" }, h("span", trouble)),
       following ? activity(run) : receipt(run),
     ),
   ];
+}
+
+function fileRow(file) {
+  const onclick = () => act(download(file));
+  return h("p.file", h("button.small", { onclick }, "Download"), h("code", file.name), plural(file.size, "byte"));
+}
+
+/** A link cannot send the key. The copy loses its type, so that no browser runs it on the console's origin. */
+async function download({ id, name }) {
+  const response = await regie.fetch("GET", `/v1/files/${id}/content`);
+  const href = URL.createObjectURL(new Blob([await response.blob()], { type: "application/octet-stream" }));
+  h("a", { href, download: name }).click();
+  URL.revokeObjectURL(href);
 }
 
 function activity({ position }) {
