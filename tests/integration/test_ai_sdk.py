@@ -57,7 +57,7 @@ def test_a_tool_turn_is_one_message_and_hidden_output_stays_hidden(chat, model, 
     steps = ["start-step", *first, "finish-step", "start-step", *second, "finish-step"]
     assert stream.types == ["start", *steps, "finish", "[DONE]"]
     assert stream.response.headers["x-vercel-ai-ui-message-stream"] == "v1"
-    assert stream.text == "Let me see.Done.\u2028\n\n"
+    assert stream.text == "Let me see.\n\nDone.\u2028\n\n"
     assert stream.one("tool-output-available")["output"] == {"hidden": True}
 
     question, answer = chat.history()

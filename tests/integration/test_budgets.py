@@ -11,7 +11,7 @@ from tests.support.crowd import crowd, outcomes
 from tests.support.waiting import eventually
 
 MOST_OUTPUT = 8192 * 25 / 1e6
-"""Dollars for `max_tokens` of the default model. A reservation is a little more, for the prompt."""
+"""Dollars for the `max_tokens` of the agent "brief". A reservation is a little more, for the prompt."""
 
 
 def usage(api, **params):
@@ -28,7 +28,7 @@ def test_50_runs_at_once_against_a_budget_for_five(fleet, model, tag, limit):
     budget, gate = 5.5 * MOST_OUTPUT, Gate()
     ana = fleet.api(**{limit: budget}, user_max_running=50, user_runs_per_minute=99).acting_for("ana")
     model.on(tag, *[[gate, "Done."]] * 50)
-    with crowd(fleet, ana, 50, input=tag, agent="thinker", mode="background") as responses:
+    with crowd(fleet, ana, 50, input=tag, agent="brief", mode="background") as responses:
         assert outcomes(responses).keys() <= {"admitted", limit}
     eventually(lambda: (now := usage(ana)["now"])["running"] == len(model.requests) == 5 and not now["queued"])
     assert 5 * MOST_OUTPUT < usage(ana)["now"]["reserved_usd"] <= budget

@@ -136,7 +136,8 @@ def test_nul_and_half_a_surrogate_pair_come_back_as_before_the_archive(api, flee
     run = user.post(
         f"/v1/runs/{run['id']}/confirm", content=json.dumps({"decisions": [decision], "mode": "wait"})
     ).json()
-    assert (run["user"], run["thread_id"], run["text"], run["metadata"]) == (kept, kept, kept * 2, {kept: kept})
+    assert (run["user"], run["thread_id"], run["metadata"]) == (kept, kept, {kept: kept})
+    assert run["text"] == f"{kept}\n\n{kept}"
 
     forget(fleet, run["id"])
     assert user.run(run["id"]) == run

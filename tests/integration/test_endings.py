@@ -150,8 +150,10 @@ def test_a_thread_keeps_its_container_and_its_caller_gets_the_files(api, model, 
     assert api.get(f"/v1/files/{file['id']}/content").content == b"a,b\n1,2\n"
     assert api.thread(tag)["messages"][1]["content"][-1] == {"type": "file", **file}
     assert [event["reason"] for event in stream.of("omitted")] == ["file_lost"]
-    api.ask("And now?", agent="searcher", thread_id=tag)
-    assert model.requests[-1].body["container"] == "container_1"
+    model.script([RawBlock({"type": "compaction", "content": "So far: a file."}), "Summed up."])
+    for question in ("And now?", "And after the summary?"):
+        api.ask(question, agent="searcher", thread_id=tag)
+        assert model.requests[-1].body["container"] == "container_1"
 
 
 @pytest.mark.parametrize("known_beforehand", [True, False])

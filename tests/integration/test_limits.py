@@ -104,6 +104,6 @@ def test_limits_are_finite_by_default_and_set_from_the_command_line(api, fleet):
     wanted = {name: place for place, name in enumerate(defaults, 1)} | {"user_daily_budget_usd": 0.01}
     options = [word for name, limit in wanted.items() for word in ("--" + name.replace("_", "-"), limit)]
     result = fleet.cli("tenants", "set", api.tenant.upper(), *options)
-    assert result.stdout.splitlines()[1].split() == [api.tenant, "all", "1", "2", "3", "4", "5.0"]
+    assert result.stdout.splitlines()[1].split() == [api.tenant, "all", "1", "2", "3", "4", "5.0", "6.0"]
     assert api.get("/v1/usage").json()["limits"] == wanted
     assert refused_by(api.acting_for("ana").submit("hi"))[0] == "user_daily_budget_usd"

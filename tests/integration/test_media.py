@@ -296,13 +296,12 @@ def test_an_ag_ui_tool_message_holds_an_image(api, model, tag):
     assert model.requests[-1].tool_results[0]["content"] == [block("image", "image/png", b64(png()))]
 
 
-def test_a_thread_id_is_readable_or_refused(api):
+def test_a_thread_id_with_a_line_break_is_readable(api):
     for thread_id in ("a\nb", "a\n", "a\r\n/b"):
         api.ask("Hello", thread_id=thread_id)
         path = quote(thread_id, safe="")
         assert api.thread(path)["id"] == thread_id and len(api.get(f"/v1/ai-sdk/plain/{path}").json()) == 2
         assert api.delete(f"/v1/threads/{path}").status_code == 204
-    assert problem(api.submit("Hello", thread_id="..")) == (422, "invalid_request")
 
 
 def test_the_libraries_are_not_imported_until_a_file_comes():

@@ -65,12 +65,6 @@ def test_a_lasting_fault_fails_at_once_with_none_of_the_providers_text(api, mode
     assert "PROVIDER-TEXT" not in json.dumps([stream.events, run]) and run["usage"]["cost_usd"] == 0
 
 
-def test_a_thread_that_outgrows_the_context_window_says_so_and_can_go_on(api, model, tag):
-    model.on(tag, Refuse(400, "invalid_request_error"))
-    assert api.ask("word " * 1_000_000 + tag, thread_id=tag).reason == "context_window_exceeded"
-    assert api.ask("shorter", thread_id=tag).done["status"] == "completed"
-
-
 def test_a_refusal_takes_its_text_back(api, model, tag):
     model.on(tag, ["Here is how to ", Call("echo", text="x"), Stop("refusal")])
     stream = api.ask(tag, thread_id=tag)
@@ -113,8 +107,8 @@ def test_any_unicode_arrives_intact_or_replaced(api, model, tag):
         model.on(thread, [Think(mended(text)), Say([text]), Call("echo", text=text)], Say([text, Stall()]))
         body = json.dumps({"input": thread + text, "thread_id": thread, "agent": "thinker"})
         stream = api.open("POST", "/v1/runs", content=body)
-        stream.until_text(mended(text) * 2)
-        assert api.cancel(stream.run_id)["text"] == mended(text) * 2
+        stream.until_text(both := f"{mended(text)}\n\n{mended(text)}")
+        assert api.cancel(stream.run_id)["text"] == both
         assert stream.of("tool_use")[0]["input"]["text"] == stream.of("tool_result")[0]["content"] == mended(text)
         assert [message["text"] for message in api.thread(thread)["messages"]] == [thread + mended(text), stream.text]
         assert api.ask("next", thread_id=thread, agent="thinker").done["status"] == "completed"

@@ -6,6 +6,7 @@ import subprocess
 import pytest
 
 from regie.runtime import children
+from regie.testing import ScriptedModel
 from tests.support.dev import Dev
 from tests.support.fleet import clean_environment
 
@@ -64,4 +65,6 @@ def test_dev_with_a_broken_agents_file_says_where_and_stops(tmp_path):
 
 def test_an_agents_file_may_be_named_like_a_module_that_the_worker_needs(refusal, tmp_path):
     (tmp_path / "anthropic.py").write_text(AGENT)
-    assert "Cannot reach Redis" in refusal("worker", "anthropic.py", ANTHROPIC_API_KEY="unused", HOME=str(tmp_path))
+    with ScriptedModel() as model:
+        provider = {"ANTHROPIC_API_KEY": "unused", "ANTHROPIC_BASE_URL": model.url}
+        assert "Cannot reach Redis" in refusal("worker", "anthropic.py", **provider, HOME=str(tmp_path))

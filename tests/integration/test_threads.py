@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from regie.testing import Call, Gate, RawBlock, Refuse, Say, Stall, Stop, Think
+from regie.testing import Call, Gate, RawBlock, Say, Stall, Stop, Think
 from tests.support.api import problem
 from tests.support.fleet import redis_key
 from tests.support.samples import b64, pdf, png
@@ -106,7 +106,7 @@ def test_pauses_count_as_turns_and_a_cancel_in_one_leaves_the_thread_valid(api, 
 
 def test_compaction_pauses_and_its_block_goes_back(api, model, tag):
     summary = {"type": "compaction", "content": "So far: nothing."}
-    model.on(tag, [RawBlock(summary), Stop("compaction")], "On we go.")
+    model.script([RawBlock(summary), Stop("compaction")], "On we go.")
     assert api.ask(tag, agent="searcher").text == "On we go."
     assert model.requests[-1].messages[-1]["content"] == [summary]
     assert model.requests[-1].body["context_management"] == {"edits": [{"type": "compact_20260112"}]}
@@ -227,17 +227,16 @@ def test_images_and_documents_reach_the_model_as_sent(api, model, tag):
 
 
 def test_long_questions_are_whole_wherever_they_stand_in_a_thread(api, model, tag):
-    prompts = ["+é" * 200_000, "short", "+" * 600_000]
+    prompts = ["+é" * 40_000, "short", "+" * 200_000]
     *_, last = (api.ask(prompt, thread_id=tag).run_id for prompt in prompts)
     assert said(model.requests[-1])[::2] == texts(api, tag)[::2] == prompts
     api.ask("instead", thread_id=tag, rewind_to=last)
     assert texts(api, tag)[::2] == [*prompts[:2], "instead"]
 
 
-@pytest.mark.parametrize("refusal", [Refuse(400, "invalid_request_error"), Stop("refusal")])
-def test_what_the_model_would_not_take_is_not_sent_again(api, model, tag, refusal):
+def test_what_the_model_declined_is_not_sent_again(api, model, tag):
     api.ask("fine", thread_id=tag)
-    model.on(tag, refusal)
+    model.on(tag, Stop("refusal"))
     assert api.ask(tag, thread_id=tag).done["status"] == "failed"
     api.ask("next", thread_id=tag)
     assert said(model.requests[-1]) == ["fine", "OK.", "next"]

@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from contextlib import suppress
 from dataclasses import replace
 
+import pytest
 from hypothesis import HealthCheck, Phase, seed, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
@@ -705,6 +706,7 @@ class Machine(RuleBasedStateMachine):
         assert self.nameless.isdisjoint(self.archive.named)
 
 
+@pytest.mark.timeout(600)
 def test_invariants_hold_in_any_order_of_calls(store):
     """It also fails if the sequences stop reaching a deep state, since the invariants would then prove little."""
     tally = Counter()

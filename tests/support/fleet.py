@@ -34,7 +34,9 @@ def redis_key(*parts):
 
 
 def clean_environment():
-    return {name: value for name, value in os.environ.items() if not name.startswith(("REGIE_", "ANTHROPIC_", "OTEL_"))}
+    """Without the developer's settings, and with a model's address at which nothing listens."""
+    kept = {name: value for name, value in os.environ.items() if not name.startswith(("REGIE_", "ANTHROPIC_", "OTEL_"))}
+    return kept | {"ANTHROPIC_BASE_URL": "http://127.0.0.1:1"}
 
 
 class Node:

@@ -32,12 +32,6 @@ def _not_blank(text: str) -> str:
     return text
 
 
-def _fits_a_path(name: str) -> str:
-    if name in (".", ".."):
-        raise ValueError("cannot be . or .., which clients take out of a URL")
-    return name
-
-
 def _small(attributes: dict[str, Any]) -> dict[str, Any]:
     if len(msgspec.json.encode(attributes)) > MAX_ATTRIBUTES_BYTES:
         raise ValueError(f"may be {MAX_ATTRIBUTES_BYTES} bytes of JSON at most")
@@ -46,7 +40,6 @@ def _small(attributes: dict[str, Any]) -> dict[str, Any]:
 
 Name = Annotated[str, StringConstraints(min_length=1, max_length=MAX_NAME)]
 TrimmedName = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=MAX_NAME)]
-ThreadId = Annotated[Name, AfterValidator(_fits_a_path)]
 MediaType = Annotated[str, StringConstraints(max_length=MAX_NAME), AnyCase]
 Prose = Annotated[str, AfterValidator(_not_blank)]
 Prompt = Annotated[str, StringConstraints(min_length=1, max_length=8000), AfterValidator(_not_blank)]
@@ -128,7 +121,7 @@ Input = Annotated[
 class RunRequest(Body):
     input: Input
     agent: TrimmedName | None = None
-    thread_id: ThreadId | None = None
+    thread_id: Name | None = None
     mode: Mode = "stream"
     disconnect_grace: float | None = Field(default=None, ge=0)
     if_busy: Annotated[Literal["enqueue", "reject", "interrupt"], AnyCase] = "enqueue"

@@ -8,14 +8,14 @@ from pydantic import Field
 
 from regie.wire.history import Block
 from regie_gateway.http.problems import Problem
-from regie_gateway.http.requests import MAX_BLOCKS, DecisionRequest, Name, ThreadId
+from regie_gateway.http.requests import MAX_BLOCKS, DecisionRequest, Name
 from regie_gateway.protocols import posted
 
 
 class AgUiRequest(posted.Camel):
     """AG-UI's `RunAgentInput`, of which only the messages that count are checked. Other fields are ignored."""
 
-    thread_id: ThreadId
+    thread_id: Name
     run_id: Name
     messages: list[dict[str, Any]] = Field(fail_fast=True)
     resume: list[core.ResumeEntry] | None = Field(default=None, max_length=MAX_BLOCKS)

@@ -5,7 +5,7 @@ from typing import Any, Literal, Self
 from pydantic import Field, StrictBool, model_validator
 
 from regie.wire.history import Block
-from regie_gateway.http.requests import DecisionRequest, ThreadId
+from regie_gateway.http.requests import DecisionRequest, Name
 from regie_gateway.protocols import posted
 
 _MAX_PARTS = 10_000
@@ -58,7 +58,7 @@ class UiMessage(posted.Camel):
 class UiChatRequest(posted.Camel):
     """Only the last message is read, so a client may send it alone, as `message`. Other fields are ignored."""
 
-    id: ThreadId
+    id: Name
     messages: list[Any] = Field(default_factory=list)
     message: Any = None
     trigger: Literal["submit-message", "regenerate-message"] = "submit-message"

@@ -13,12 +13,13 @@ from regie.live.steps import CloseTurn, Finish, Pause, Step
 from regie.tools.schemas import parse_strings
 from regie.wire import jsontext
 from regie.wire.events import ConfirmRequired, FileMade, PendingCall, Result, ToolUse
-from regie.wire.history import CUT_SHORT, PAUSED, Answer, Exchange, Note, Withdrawn, moments
+from regie.wire.history import CUT_SHORT, PAUSED, Answer, Exchange, Note, Omission, Why, Withdrawn, is_summary, moments
 from regie.wire.reasons import Reason
 from regie.wire.states import Status
 from regie_worker.loop.attempt import Attempt, Interrupted, failed
 from regie_worker.loop.turns import Reply, Turns
 from regie_worker.model import output as outputs
+from regie_worker.model.prompt import current_container
 from regie_worker.tools.calls import Calls
 from regie_worker.tools.invoke import invoke
 
@@ -110,6 +111,8 @@ def _keep(attempt: Attempt, reply: Reply, stop_reason: str, output_json: str | N
     agent, message = attempt.agent, reply.message
     shows: list[Literal["text", "thinking"]] = ["thinking"] if agent.show_thinking else []
     made = [FileMade(file.id, file.name, file.media_type, file.size) for file in reply.files]
+    # Each answer names the thread's container, so that it outlasts a summary of the answer that opened it.
+    sandbox = message if message.container else current_container(attempt.history.entries, attempt.definition.features)
     attempt.history.record(
         Answer(
             attempt.run.id,
@@ -118,8 +121,8 @@ def _keep(attempt: Attempt, reply: Reply, stop_reason: str, output_json: str | N
             reply.definition,
             attempt.definition.features,
             shows if agent.output else [*shows, "text"],
-            container=message.container,
-            container_expires=message.container_expires,
+            container=sandbox.container if sandbox else None,
+            container_expires=sandbox.container_expires if sandbox else None,
             output_json=output_json,
             tokens=message.context_tokens,
             breaks=reply.events.breaks,
@@ -127,6 +130,8 @@ def _keep(attempt: Attempt, reply: Reply, stop_reason: str, output_json: str | N
             files=made,
         )
     )
+    if any(map(is_summary, message.content)):
+        attempt.journal.emit(Omission(attempt.run.id, Why.COMPACTED).event())
     for event in made:
         attempt.journal.emit(event)
     attempt.journal.step(CloseTurn(reply.tokens, text=reply.events.text))

@@ -9,9 +9,6 @@ from regie.wire.history import (
     SERVER_CALLS,
     Answer,
     Block,
-    Omission,
-    Why,
-    is_summary,
     public_citation,
     server_call_failed,
 )
@@ -60,9 +57,7 @@ class TurnEvents:
     def on_block(self, block: Block) -> None:
         self._text_blocks += block["type"] == "text"
         self._is_resuming |= block["type"] in SERVER_CALLS
-        if is_summary(block):
-            self._journal.emit(Omission(self._journal.run.id, Why.COMPACTED).event())
-        elif block["type"] in SERVER_CALLS:
+        if block["type"] in SERVER_CALLS:
             self._server_calls[block["id"]] = block["name"]
             self._journal.emit(ToolUse(block["id"], block["name"], block.get("input", {}), server=True))
         elif name := self._server_calls.get(block.get("tool_use_id", "")):
