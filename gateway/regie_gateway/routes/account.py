@@ -1,5 +1,6 @@
 """What a caller may use and has used, and a backend's users."""
 
+import asyncio
 import time
 from datetime import date, datetime
 from typing import Annotated
@@ -73,12 +74,16 @@ async def get_usage(
     first_day = await context.live.now() // DAY_MS - days + 1
     limits = msgspec.structs.asdict(await tenants.limits(store, owner.tenant))
     rows, following = await usage.page(store.db, owner, first_day, limit, int(cursor or 0))
+    # A large tenant's whole report has a hundred thousand rows, which must not hold up the gateway's streams.
+    data = await asyncio.to_thread(
+        list, (UsageRowView(row.day, row.user, row.key, row.runs, row.usage) for row in rows)
+    )
     return reply(
         UsageView(
             limits={name: value for name, value in limits.items() if owner.user is None or name.startswith("user_")},
             now=(await tenants.standings(store, [owner]))[0],
             total=(await usage.totals(store.db, owner, first_day)).usage,
-            data=[UsageRowView(row.day, row.user, row.key, row.runs, row.usage) for row in rows],
+            data=data,
             next_cursor=str(following) if following else None,
         )
     )

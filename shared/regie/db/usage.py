@@ -1,7 +1,7 @@
 """What each owner has used, by UTC day and API key."""
 
 import datetime
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from sqlalchemy import BigInteger, ColumnElement, cast, delete, func, select, update
@@ -58,7 +58,7 @@ async def totals(database: Database, owner: Owner, first_day: int) -> Totals:
 
 async def page(
     database: Database, owner: Owner, first_day: int, limit: int | None, cursor: int
-) -> tuple[list[UsageRow], int | None]:
+) -> tuple[Iterator[UsageRow], int | None]:
     """A row for each day, user and key within the owner's reach, newest day first; and the next page's cursor.
 
     A cursor is a day and how many of its rows to skip, so a deep page costs no more than one day. The first is 0.
@@ -68,12 +68,13 @@ async def page(
     query = select(*who, *_SUMS).where(*_within(owner, first_day)).group_by(*who)
     query = query.where(usage.c.day <= _date(last_day)) if cursor else query
     query = query.order_by(usage.c.day.desc(), usage.c.user_name.nulls_first(), usage.c.key_id)
-    rows = [UsageRow(**row._mapping) for row in await database.read(query.limit(limit and limit + 1).offset(skipped))]
-    if not limit or len(rows) <= limit:
+    read = await database.read(query.limit(limit and limit + 1).offset(skipped))
+    rows = (UsageRow(**row._asdict()) for row in read[:limit])
+    if not limit or len(read) <= limit:
         return rows, None
-    following = rows.pop().day
+    following = read[limit].day
     day = (following - _EPOCH).days
-    return rows, (cursor if day == last_day else day * _ROWS_A_DAY) + sum(row.day == following for row in rows)
+    return rows, (cursor if day == last_day else day * _ROWS_A_DAY) + sum(row.day == following for row in read[:limit])
 
 
 async def spent_on(transaction: Transaction, day: int) -> dict[str, int]:
