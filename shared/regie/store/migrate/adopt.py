@@ -61,7 +61,8 @@ async def adopt_all(store: Store, old: Format1, progress: "Progress") -> None:
     async for run_ids in old.names("log"):
         await _adopt_ended(live, old, run_ids)
         progress("logs", count := count + len(run_ids))
-    await store.archiver.catch_up()
+    while await store.archiver.archive_batch():
+        pass
 
 
 async def _adopt_in_flight(store: Store, old: Format1, run_id: str) -> None:
