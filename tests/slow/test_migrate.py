@@ -325,17 +325,21 @@ def assert_only_new_keys(fleet, past):
     assert neighbours and {key: value for key, value in dump.items() if key.startswith(NEIGHBOUR)} == neighbours
 
 
+def assert_as_before(fleet, past, went_on):
+    assert_only_new_keys(fleet, past)
+    fleet.gateway()
+    assert differences(past.shown, show(fleet, past)) == []
+    found = fleet.caller(past.keys["acme"]).get("/v1/runs?metadata=order=42").json()["data"]
+    assert [run["metadata"]["order"] for run in found] == [42]
+    assert differences(went_on, go_on(fleet, past)) == []
+
+
 @pytest.mark.parametrize("database", ["sqlite", "postgres"])
 def test_all_reads_the_same_and_goes_on(past, went_on, database):
     with upgraded(past, database) as fleet:
         assert "Migrated" in fleet.says("migrate")
-        assert_only_new_keys(fleet, past)
         assert "up to date" in fleet.says("migrate")
-        fleet.gateway()
-        assert differences(past.shown, show(fleet, past)) == []
-        found = fleet.caller(past.keys["acme"]).get("/v1/runs?metadata=order=42").json()["data"]
-        assert [run["metadata"]["order"] for run in found] == [42]
-        assert differences(went_on, go_on(fleet, past)) == []
+        assert_as_before(fleet, past, went_on)
 
 
 def migrate_until_killed(environment, writes):
@@ -401,7 +405,7 @@ def live(fleet):
 
 
 @pytest.mark.parametrize("database", ["sqlite", "postgres"])
-def test_it_can_be_killed_anywhere_and_repeated(past, database):
+def test_it_can_be_killed_in_each_stage_and_repeated(past, went_on, database):
     with upgraded(past, database) as fleet:
         assert attempt(fleet)
         expected_rows, expected_live = rows(fleet), live(fleet)
@@ -414,12 +418,12 @@ def test_it_can_be_killed_anywhere_and_repeated(past, database):
                 assert fleet.redis.exists(*lasting) == len(lasting)
             elif stage == "clearing":
                 assert differences(expected_rows, rows(fleet)) == []
-            writes = writes + 1 if [stage] == stages[-1:] else 0
+            writes = writes + 1 + writes // 4 if [stage] == stages[-1:] else 0
             stages.append(stage)
         assert all(stages.count(stage) > 5 for stage in ("copying", "adopting", "clearing")), stages
         assert differences(expected_rows, rows(fleet)) == []
         assert live(fleet) == expected_live
-        assert_only_new_keys(fleet, past)
+        assert_as_before(fleet, past, went_on)
 
 
 def test_it_is_refused_while_the_last_release_runs(past):
@@ -432,7 +436,7 @@ def test_each_release_refuses_the_others_data(past):
         for command in commands:
             assert "Run `regie migrate`" in fleet.refuses(*command)
         writes = itertools.count()
-        while not fleet.redis.exists("regie:migration"):
+        while fleet.redis.get("regie:format") == b"1":
             attempt(fleet, next(writes))
         assert "Run `regie migrate` again" in fleet.refuses("status")
         assert "another database" in fleet.refuses("migrate", database_url=f"sqlite:///{fleet.folder}/other.db")
