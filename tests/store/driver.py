@@ -278,6 +278,19 @@ class _ShortLived:
         return Batch(items, [run for run in batch.runs if run.id in {item.run for item in items}])
 
 
+class _Interrupted:
+    """A process's view of Redis in which something happens just before its first pipeline."""
+
+    def __init__(self, live: Live, action):
+        self._live, self._actions = live, [action]
+        self.keys, self.script = live.keys, live.script
+
+    async def pipeline(self, commands):
+        if self._actions:
+            await self._actions.pop()()
+        return await self._live.pipeline(commands)
+
+
 class Driver:
     def __init__(self, store, redis, loop):
         self._store, self._live, self._keys = store, store.live, store.live.keys
@@ -421,6 +434,16 @@ class Driver:
         with suppress(_Crash):
             self._change(Archiver(live, self._store.db).archive_batch())
         return live.unacknowledged
+
+    def archive_through_wipe(self):
+        """Archives a batch, and Redis is wiped between the two reads of it."""
+        live = _Interrupted(self._live, self._live.redis.flushall)
+        self._change(Archiver(live, self._store.db).archive_batch())
+
+    def archive_through_acknowledgement(self, items):
+        """Archives a batch, and another process acknowledges these items between the two reads of it."""
+        live = _Interrupted(self._live, lambda: self._live.script("ack_outbox", items, bool))
+        self._change(Archiver(live, self._store.db).archive_batch())
 
     def acknowledge(self, items):
         self.script("ack_outbox", items)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from regie.db import Transaction, chapters, files, runs, tenants, threads
-from regie.db.chapters import NewChapter
+from regie.db.chapters import NewChapter, Rewind
 from regie.db.files import Origin
 from regie.db.threads import Thread
 from regie.live.outbox import Snapshot
@@ -17,11 +17,15 @@ async def write(transaction: Transaction, snapshots: Sequence[Snapshot]) -> None
     changed = [one for one in snapshots if one.run.id not in stored or not stored[one.run.id].ended]
     await runs.save(transaction, changed, known=stored)
     await threads.save(transaction, [Thread.of(run) for run, *_ in changed if run.thread])
-    await chapters.save(transaction, [chapter for one in changed if (chapter := _chapter(one))])
+    new = [chapter for one in changed if (chapter := _chapter(one))]
+    rewinds = set(await chapters.rewinds_over(transaction, new))
+    await chapters.save(transaction, new)
     # For every snapshot, since a run can be archived before the end of one that it has rewound.
     for run, *_ in snapshots:
         if run.thread and run.rewind_us and run.started:
-            await chapters.rewind(transaction, run.thread, run.rewind_us, run.created_us)
+            rewinds.add(Rewind(run.thread, run.rewind_us, run.created_us))
+    for rewind in rewinds:
+        await chapters.rewind(transaction, *rewind)
     without_input = [run.id for run, _, entries in changed if run.status.ended and not entries]
     await files.delete_of_runs(transaction, without_input, Origin.INPUT, Origin.HIDDEN)
     served_us: dict[str, int] = {}

@@ -32,6 +32,12 @@ class NewChapter(NamedTuple):
         return cls(run.id, run.thread, run.tenant, run.owner, run.created_us, rewind_us, entries_json)
 
 
+class Rewind(NamedTuple):
+    thread: str
+    from_us: int
+    before_us: int
+
+
 async def of_thread(database: Database, thread: str) -> list[Chapter]:
     """A thread's chapters, in no order."""
     return _chapters(await database.read(_OF_THREAD, {"thread": thread}))
@@ -67,6 +73,18 @@ async def save(transaction: Transaction, new: Sequence[NewChapter]) -> None:
     await upsert(transaction, chapters, rows, replace=("entries", "size"))
     growth = [(row["tenant"], row["owner"], row["size"] - sizes.get(row["run_id"], 0)) for row in rows]
     await storage.count(transaction, growth)
+
+
+async def rewinds_over(transaction: Transaction, new: Sequence[NewChapter]) -> list[Rewind]:
+    """The rewinds of stored chapters that may reach these: a run's end can be archived after a later run's."""
+    if not (of_threads := [one for one in new if one.thread]):
+        return []
+    query = select(chapters.c.thread, chapters.c.rewind_us, chapters.c.created_us).where(
+        chapters.c.thread.in_({one.thread for one in of_threads}),
+        chapters.c.created_us > min(one.created_us for one in of_threads),
+        chapters.c.rewind_us.is_not(None),
+    )
+    return [Rewind(*row) for row in await transaction.execute(query)]
 
 
 async def rewind(transaction: Transaction, thread: str, from_us: int, before_us: int) -> None:

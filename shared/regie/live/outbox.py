@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from regie.live import Live
 from regie.live.records import Run, Tokens
+from regie.live.scripts import Command
 from regie.wire.states import Status
 
 Position = int
@@ -57,7 +58,9 @@ class Backlog(Struct):
 async def read(live: Live) -> tuple[list[Item], list[Snapshot]]:
     """The oldest items, and the runs that they name, less those that have been erased."""
     batch, keys = await live.script("read_outbox", None, Batch), live.keys
-    commands = [
+    if not batch.items:
+        return [], []
+    commands: list[Command] = [
         command
         for run in batch.runs
         for command in (
@@ -66,7 +69,11 @@ async def read(live: Live) -> tuple[list[Item], list[Snapshot]]:
             ("LRANGE", keys.entries(run.id), *((0, -1) if keeps_chapter(run) else (1, 0))),
         )
     ]
-    replies = iter(await live.pipeline(commands))
+    last = batch.items[-1].id
+    *found, is_still_there = await live.pipeline([*commands, ("XRANGE", keys.outbox(), last, last)])
+    if not is_still_there:  # Redis was wiped or the batch acknowledged meanwhile, so its runs may have read as empty.
+        return await read(live)
+    replies = iter(found)
     return batch.items, [
         Snapshot(replace(run, text=(text or b"").decode()), _array(timeline), _array(entries) if entries else None)
         for run, text, timeline, entries in zip(batch.runs, replies, replies, replies, strict=True)

@@ -40,7 +40,9 @@ async def _end(transaction: Transaction, run_ids: Sequence[str], now: int) -> li
     ending = Milestone(now, Status.FAILED, Reason.DATA_LOST)
     snapshots = [Snapshot(as_lost(run, now), jsontext.dumps([*timeline, ending])) for run, timeline in found]
     await runs.save(transaction, snapshots, known=run_ids)
-    kept = [NewChapter.of(run, jsontext.dumps(_in_doubt(paused[run.id]))) for run, _ in found if run.id in paused]
+    # A thread's run that never paused gets an empty chapter, by which a later run can rewind to it.
+    with_chapter = [run for run, _ in found if run.thread or run.id in paused]
+    kept = [NewChapter.of(run, jsontext.dumps(_in_doubt(paused.get(run.id, [])))) for run in with_chapter]
     await chapters.save(transaction, kept)
     await files.delete_of_runs(
         transaction, [run.id for run, _ in found if run.id not in paused], Origin.INPUT, Origin.HIDDEN
