@@ -281,7 +281,8 @@ def test_a_run_outlives_a_restart_and_a_death_of_its_gateway(fleet, api, model, 
 
 async def test_files_and_pages_of_a_thread(api, tag):
     async with Client(api.url, api.key, user="ana") as client, Client(api.url, api.key) as backend:
-        file = await client.upload_file("note.txt", b"Door code 4471")
+        file = await client.upload_file("doors.conf", b"Door code 4471", "text/plain")
+        assert (await client.list_files()).data == [file]
         document = {"type": "document", "source": {"type": "file", "file_id": file.id}}
         await (await client.start([document], thread_id=tag)).finish()
         newest = await client.get_thread(tag, limit=1)

@@ -1,6 +1,7 @@
 """Files: stored once in the database, named by reference, and bounded by a quota."""
 
 import base64
+import gzip
 import json
 import random
 from concurrent.futures import ThreadPoolExecutor
@@ -56,6 +57,23 @@ def test_an_upload_is_read_back_sent_to_the_model_and_deleted(api, other_gateway
     assert "deleted" in model.requests[-1].messages[0]["content"][0]["text"]
     api.delete(f"/v1/threads/{tag}")
     assert stored_bytes(api) == note["size"]
+
+
+def test_an_owner_lists_its_own_uploads_in_pages(api, tag):
+    ana = api.browser("ana")
+    upload(api.acting_for("bob"), b"Bob's")
+    first, second, third = (upload(ana, b"Ana's").json() for _ in range(3))
+    ana.ask([inline("image", "image/png", png(seed=1))], thread_id=tag)
+    page = ana.get("/v1/files?limit=2").json()
+    assert page["data"] == [third, second]
+    assert ana.get(f"/v1/files?cursor={page['next_cursor']}").json() == {"data": [first], "next_cursor": None}
+    assert api.acting_for("ana").get("/v1/files").json()["data"] == [third, second, first]
+    assert api.get("/v1/files").json()["data"] == []
+
+
+@pytest.mark.parametrize("name", ["orders.csv.gz", "scan.pdf.gz"])
+def test_a_compressed_file_is_not_taken_for_what_is_inside_it(api, name):
+    assert upload(api, gzip.compress(b"inside"), name, "application/gzip").json()["media_type"] == "application/gzip"
 
 
 def test_inline_base64_becomes_a_file_that_goes_with_its_thread(api, fleet, model, tag):

@@ -255,3 +255,12 @@ def test_later_turns_and_other_runs_read_from_the_prompt_cache(api, model, tag):
     assert [tool["name"] for tool in request.body["tools"]] == ["echo", "mark"]
     assert request.messages[-1]["content"][-1]["text"].startswith("HIDDEN-NOTE run_")
     assert "HIDDEN-NOTE" not in json.dumps(api.thread(tag))
+
+
+def test_a_user_in_the_query_never_reaches_the_keys_own_thread(api, tag):
+    for owner in (api, api.acting_for("ana")):
+        owner.ask("Hello", thread_id=tag)
+    url = f"/v1/threads/{tag}?user=ana"
+    for response in (api.get(url), api.patch(url, json={"title": "Ana's"}), api.delete(url)):
+        assert problem(response) == (422, "invalid_request") and "Regie-User" in response.json()["detail"]
+    assert api.thread(tag)["title"] == "Hello"

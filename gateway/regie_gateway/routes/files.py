@@ -2,19 +2,22 @@
 
 import mimetypes
 import re
+from typing import Annotated
 from urllib.parse import quote
 
-from fastapi import Response
+from fastapi import Query, Response
 
 from regie.db import files
+from regie.db.cursors import Cursor
 from regie.db.files import File, NewFile, Origin, new_file_id
 from regie.store import files as stored_files
 from regie.wire import media
-from regie.wire.views import FileView
+from regie.wire.views import FileView, Page
 from regie_gateway.http import guard
 from regie_gateway.http.body import read_upload
 from regie_gateway.http.context import CurrentContext, RequestContext
 from regie_gateway.http.openapi import CONTENT, UPLOADS, answers
+from regie_gateway.http.paging import Paging
 from regie_gateway.http.problems import Problem
 from regie_gateway.http.replies import reply
 from regie_gateway.http.requests import MAX_NAME
@@ -40,6 +43,14 @@ async def upload_file(context: CurrentContext) -> Response:
     file = File(new_file_id(), owner.tenant, owner.id, Origin.UPLOAD, name[:MAX_NAME], media_type, len(content))
     await stored_files.add_input(context.store, owner, [NewFile(file, content)])
     return reply(file.view())
+
+
+@router.get("/v1/files", responses=answers(Page[FileView]))
+async def list_files(wanted: Annotated[Paging, Query()], context: CurrentContext) -> Response:
+    """The owner's uploads, newest first."""
+    owner, cursor = context.caller.owner, Cursor.parse(wanted.cursor)
+    found, following = await files.uploads(context.store.db, owner.id, wanted.limit, cursor)
+    return reply(Page([file.view() for file in found], following and str(following)))
 
 
 @router.get("/v1/files/{file_id}", responses=answers(FileView))
@@ -79,7 +90,8 @@ async def _file(context: RequestContext, file_id: str) -> File:
 
 def _media_type(name: str, declared: str | None) -> str:
     """The declared type or the one that the name suggests, whichever the model takes."""
-    given = (media.essence(declared), mimetypes.guess_type(name)[0] or "")
+    suggested, compression = mimetypes.guess_type(name)
+    given = (media.essence(declared), suggested if suggested and not compression else "")
     types = [one for one in given if _MEDIA_TYPE.fullmatch(one)] or [_UNKNOWN]
     return next(filter(media.block_type, types), types[0])
 

@@ -81,6 +81,8 @@ async def delete_thread(thread_id: str, context: CurrentContext) -> Response:
 
 
 async def _thread(context: RequestContext, thread_id: str) -> Thread:
+    if "user" in context.request.query_params:  # Ignoring it would reach another owner's thread of the same id.
+        raise Problem("invalid_request", "user: only a listing takes it. Name the user in the header Regie-User.")
     thread = await threads.get(context.store, context.caller.owner.name(thread_id))
     if not thread or not context.caller.may_use(thread.agent):
         raise Problem("thread_not_found")

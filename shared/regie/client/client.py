@@ -93,8 +93,13 @@ class Client:
     async def delete_thread(self, thread_id: str) -> None:
         await self._transport.send("DELETE", thread_path(thread_id))
 
-    async def upload_file(self, name: str, content: bytes) -> FileView:
-        return view(await self._transport.send("POST", "/v1/files", file=(name, content)), FileView)
+    async def upload_file(self, name: str, content: bytes, media_type: str | None = None) -> FileView:
+        """Store a file. Without a `media_type`, its name decides that."""
+        return view(await self._transport.send("POST", "/v1/files", file=(name, content, media_type)), FileView)
+
+    async def list_files(self, *, limit: int = 20, cursor: str | None = None) -> Page[FileView]:
+        path = with_query("/v1/files", limit=limit, cursor=cursor)
+        return view(await self._transport.send("GET", path), Page[FileView])
 
     async def read_file(self, file_id: str) -> bytes:
         return (await self._transport.send("GET", f"{file_path(file_id)}/content")).content

@@ -49,7 +49,7 @@ class Transport:
         body: object = None,
         headers: Mapping[bytes, bytes] | None = None,
         *,
-        file: tuple[str, bytes] | None = None,
+        file: tuple[str, bytes, str | None] | None = None,
         stream: bool = False,
         resuming: "Outage | None" = None,
     ) -> httpx2.Response:

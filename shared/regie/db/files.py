@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from sqlalchemy import ColumnElement, delete, exists, insert, select, update
 
-from regie.db import Database, Row, Transaction, storage
+from regie.db import Database, Row, Transaction, cursors, storage
+from regie.db.cursors import Cursor
 from regie.db.tables import chapters, file_contents, files, runs
 from regie.wire.views import FileView
 
@@ -65,6 +66,15 @@ async def add(transaction: Transaction, new: Sequence[NewFile], now_us: int) -> 
 async def get(database: Database, ids: Collection[str]) -> dict[str, File]:
     """Those of these files that exist, by id."""
     return {row.id: _file(row) for row in await database.read(_FILES.where(files.c.id.in_(ids)))}
+
+
+async def uploads(
+    database: Database, owner: str, limit: int, cursor: Cursor | None
+) -> tuple[list[File], Cursor | None]:
+    """A page of an owner's uploads, newest first."""
+    query = _FILES.where(files.c.owner == owner, files.c.origin == Origin.UPLOAD)
+    rows, following = await cursors.page(database, query, files.c.created_at, files.c.id, limit, cursor)
+    return list(map(_file, rows)), following
 
 
 async def read(database: Database, id: str, owner: str) -> tuple[File, bytes] | None:
