@@ -69,7 +69,6 @@ def test_no_database_url(own_fleet):
         "postgresql://app:SECRET@127.0.0.1:port/regie",
         "postgresql://app:SECRET@127.0.0.1:99999/regie",
         "postgresql://app:SECRET@[127.0.0.1:{port}/regie",
-        "postgresql://app:SECRET@127.0.0.1:{port}/regie?sslmode=maybe",
         "postgresql://127.0.0.1:SECRET/1@127.0.0.1:{port}/regie",
         "postgresql://127.0.0.1:SECRET#1@127.0.0.1:{port}/regie",
         "postgresql://127.0.0.1:SECRET?1@127.0.0.1:{port}/regie",
@@ -79,6 +78,23 @@ def test_no_database_url(own_fleet):
 )
 def test_a_bad_url(idle, postgres, url):
     assert "REGIE_DATABASE_URL is not a" in fault(idle, database_url=url.format(port=postgres.port))
+
+
+def test_an_unescaped_at_sign_in_a_password_is_named(idle, postgres):
+    assert "# or @" in fault(idle, database_url=f"postgresql://app:a@SECRET@127.0.0.1:{postgres.port}/regie")
+
+
+@pytest.mark.parametrize(
+    "option", ["schema=public", "channel_binding=require", "connect_timeout=10", "ssl=require", "sslmode=required"]
+)
+def test_an_option_that_cannot_be_used_is_named(idle, postgres, option):
+    line = fault(idle, database_url=f"postgresql://regie:SECRET@127.0.0.1:{postgres.port}/postgres?{option}")
+    assert "an option of REGIE_DATABASE_URL" in line and option.partition("=")[0] in line
+
+
+def test_options_do_not_become_the_name_of_a_sqlite_file(idle, tmp_path):
+    assert "takes no options" in fault(idle, database_url=f"sqlite:///{tmp_path}/regie.db?mode=rwc")
+    assert not list(tmp_path.glob("regie.db*"))
 
 
 def test_a_server_that_is_not_there(idle):

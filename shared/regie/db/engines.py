@@ -37,11 +37,14 @@ _END_STALLED = text(
 )
 # Redis lets go of what is committed, so a commit has to be on the disk. Erased text is overwritten.
 _SQLITE_PRAGMAS = ("synchronous = FULL", "foreign_keys = ON", "secure_delete = ON", "journal_size_limit = 67108864")
-_ENDS_IN_PASSWORD = re.compile(r"[^/?#]*(/[^?]*|(/[^?]*)?\?[^=]*|#.*)@")
+_ENDS_IN_PASSWORD = re.compile(r"[^/?#]*(/[^?]*|(/[^?]*)?\?[^=]*|#.*|@[^/?#]*)@")
 """An unescaped password ends the host early, and would be shown as a part of the address."""
+_HAS_OPTIONS = re.compile(r"\?\w+=")
+_BAD_OPTION = (asyncpg.UndefinedObjectError, asyncpg.CantChangeRuntimeParamError, asyncpg.InvalidParameterValueError)
+"""The driver sends the options of a URL that it does not know to Postgres, as settings."""
 _NOT_A_URL = (
     "REGIE_DATABASE_URL is not a postgresql://user@host/name or sqlite:///PATH URL. If the password has "
-    "characters such as / ? or #, percent-encode them or give it in REGIE_DATABASE_PASSWORD."
+    "characters such as / ? # or @, percent-encode them or give it in REGIE_DATABASE_PASSWORD."
 )
 
 
@@ -91,6 +94,8 @@ def create(settings: Settings) -> Engines:
     """Engines that connect on first use."""
     scheme, _, rest = database_url(settings).partition("://")
     match scheme.lower().partition("+")[0]:
+        case "sqlite" if _HAS_OPTIONS.search(rest):
+            raise SetupError("REGIE_DATABASE_URL takes no options for SQLite. Remove the ? and what follows it.")
         case "sqlite" if rest.startswith("/") and rest.strip("/") not in ("", ":memory:"):
             return _sqlite(Path(rest[1:]).expanduser(), settings.database_connections)
         case "postgresql" | "postgres" if not _ENDS_IN_PASSWORD.match(rest):
@@ -148,7 +153,9 @@ def _postgres(url: str, password: str | None, readers: int) -> Engines:
             raise MisconfiguredError(f"Postgres says that {error}. Create it, or mend REGIE_DATABASE_URL.") from None
         except ssl.SSLCertVerificationError as error:
             raise MisconfiguredError(f"The database's certificate is refused: {error.verify_message}") from None
-        except (ValueError, OverflowError, asyncpg.ClientConfigurationError):  # Its message could quote the password.
+        except (*_BAD_OPTION, asyncpg.ClientConfigurationError) as error:
+            raise MisconfiguredError(f"Mend or remove an option of REGIE_DATABASE_URL: {error}") from None
+        except (ValueError, OverflowError):  # Its message could quote the password.
             raise MisconfiguredError(_NOT_A_URL) from None
         sockets.add(connection)
         if (encoding := connection.get_settings().server_encoding) not in ("UTF8", "SQL_ASCII"):

@@ -211,6 +211,10 @@ class Run(Tokens, frozen=True, kw_only=True, omit_defaults=True):
     def decisions(self) -> list[DecisionRecord]:
         return msgspec.json.decode(self.decisions_json, type=list[DecisionRecord])
 
+    def in_us(self, milliseconds: int) -> int:
+        """A time of this run in microseconds. In the millisecond of its creation, it does not come before that."""
+        return max(milliseconds * 1000, min(self.created_us, milliseconds * 1000 + 999))
+
     def view(self) -> RunView:
         return RunView(
             id=self.id,
@@ -229,8 +233,8 @@ class Run(Tokens, frozen=True, kw_only=True, omit_defaults=True):
             background=self.background,
             metadata=self.metadata,
             created_at=moment(self.created_us / 1000),
-            started_at=moment(self.started) if self.started else None,
-            ended_at=moment(self.ended) if self.ended else None,
+            started_at=moment(self.in_us(self.started) / 1000) if self.started else None,
+            ended_at=moment(self.in_us(self.ended) / 1000) if self.ended else None,
         )
 
 
