@@ -181,3 +181,13 @@ def test_the_queries_in_the_docs_work(api, fleet, model, tag):
     assert (user, runs, round(float(dollars), 9)) == ("ana", 1, round(cost, 9))
     ((run_id, tool, key),) = fleet.sql(approvals[fleet.settings["database_url"].startswith("sqlite")])
     assert (run_id, tool) == (paused.run_id, "refund") and key in api.key
+
+
+def test_a_nul_in_a_filter_matches_nothing(api, fleet):
+    api.ask("x", thread_id="t")
+    for path in ("/v1/threads", "/v1/runs"):
+        assert ids(api, path, agent="plain\0") == ids(api, path, user="ana\0") == []
+    admin = fleet.api(role="admin")
+    assert admin.get("/v1/admin/tenants", params={"search": "\0"}).status_code == 200
+    for name in ("tenant", "agent"):
+        assert admin.get("/v1/admin/runs", params={name: "\0"}).status_code == 404

@@ -74,7 +74,7 @@ async def page(
     """An owner's threads or all of a tenant's, most recently used first. `agents` are in lower case."""
     query = _THREADS.where(threads.c.owner == whose.id if isinstance(whose, Owner) else threads.c.tenant == whose)
     if agents is not None:
-        query = query.where(func.lower(threads.c.agent).in_(agents))
+        query = query.where(func.lower(threads.c.agent, type_=threads.c.agent.type).in_(agents))
     rows, following = await cursors.page(database, query, threads.c.updated_at, threads.c.thread, limit, cursor)
     return list(map(_thread, rows)), following
 
