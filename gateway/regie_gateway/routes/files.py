@@ -2,20 +2,23 @@
 
 import mimetypes
 import re
+from typing import Annotated
 from urllib.parse import quote
 
-from fastapi import Response
+from fastapi import Query, Response
 
 from regie.db import files
+from regie.db.cursors import Cursor
 from regie.db.files import File, NewFile, Origin, new_file_id
 from regie.media import UnfitError, intake
 from regie.store import files as stored_files
 from regie.wire import media
-from regie.wire.views import FileView
+from regie.wire.views import FileView, Page
 from regie_gateway.http import guard
 from regie_gateway.http.body import read_upload
 from regie_gateway.http.context import CurrentContext, RequestContext
 from regie_gateway.http.openapi import CONTENT, UPLOADS, answers
+from regie_gateway.http.paging import Paging
 from regie_gateway.http.problems import Problem
 from regie_gateway.http.replies import reply
 from regie_gateway.http.requests import MAX_NAME
@@ -38,6 +41,14 @@ async def upload_file(context: CurrentContext) -> Response:
     file = File(new_file_id(), owner.tenant, owner.id, Origin.UPLOAD, *about, pages=pages)
     await stored_files.add_input(context.store, owner, [NewFile(file, content)])
     return reply(file.view())
+
+
+@router.get("/v1/files", responses=answers(Page[FileView]))
+async def list_files(wanted: Annotated[Paging, Query()], context: CurrentContext) -> Response:
+    """The owner's uploads, newest first."""
+    owner, cursor = context.caller.owner, Cursor.parse(wanted.cursor)
+    found, following = await files.uploads(context.store.db, owner.id, wanted.limit, cursor)
+    return reply(Page([file.view() for file in found], following and str(following)))
 
 
 @router.get("/v1/files/{file_id}", responses=answers(FileView))
@@ -77,7 +88,8 @@ async def _file(context: RequestContext, file_id: str) -> File:
 
 async def _read(name: str, declared: str, content: bytes) -> intake.Media:
     """The file as the model takes it or, if it is of another kind, as it came."""
-    given = (media.essence(declared), mimetypes.guess_type(name)[0] or "")
+    suggested, compression = mimetypes.guess_type(name)
+    given = (media.essence(declared), suggested if suggested and not compression else "")
     types = [one for one in given if _MEDIA_TYPE.fullmatch(one)] or [_UNKNOWN]
     claimed = next(filter(media.block_type, types), types[0])
     try:
