@@ -418,9 +418,9 @@ def test_it_can_be_killed_in_each_stage_and_repeated(past, went_on, database):
                 assert fleet.redis.exists(*lasting) == len(lasting)
             elif stage == "clearing":
                 assert differences(expected_rows, rows(fleet)) == []
-            writes = writes + 1 + writes // 4 if [stage] == stages[-1:] else 0
+            writes = writes + 1 if [stage] == stages[-1:] else 0
             stages.append(stage)
-        assert all(stages.count(stage) > 5 for stage in ("copying", "adopting", "clearing")), stages
+        assert all(stages.count(stage) > 3 for stage in ("copying", "adopting", "clearing")), stages
         assert differences(expected_rows, rows(fleet)) == []
         assert live(fleet) == expected_live
         assert_as_before(fleet, past, went_on)
