@@ -16,6 +16,7 @@ SAMPLE = "# Réglages\nREGIE_DAILY_BUDGET_USD=12.5\nREGIE_MODEL=claude-opus-4-8\
 def load(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     before, clean = dict(os.environ), clean_environment()
+    del clean["ANTHROPIC_BASE_URL"]
 
     def load(dotenv="", **variables):
         (tmp_path / ".env").write_bytes(dotenv.encode() if isinstance(dotenv, str) else dotenv)

@@ -26,7 +26,7 @@ def to_utf8(content: bytes, charset: str | None = None) -> bytes | None:
     encoding = next((name for mark, name in _MARKS if head.startswith(mark)), None)
     if not encoding and _is_binary(head):
         encoding = next((name for name, odds in _odds(head, _WIDE).items() if odds > 0.5), None)
-        if not encoding:
+        if not encoding or not "".join(head.decode(encoding, "ignore").split()).isprintable():
             return None
     if not encoding:
         try:
