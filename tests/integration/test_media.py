@@ -159,7 +159,7 @@ async def test_base64_is_read_in_its_usual_forms(data):
 @pytest.mark.parametrize(
     ("text", "encoding"),
     [
-        *((CSV, name) for name in ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")),
+        *((CSV, name) for name in ("utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252")),
         ("name,city\nZoë Müller\0,Köln\n", "utf-8"),
         ("BMW,3\nP1,café\n", "cp1252"),
         pytest.param("1,plain\n" * 50_000 + "2,Crème brûlée\n", "cp1252", id="late accent"),

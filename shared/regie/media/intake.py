@@ -123,10 +123,10 @@ def _is_data_url(data: str) -> bool:
     return data[:5].lower() == "data:"
 
 
-def _charset(declared: str) -> str | None:
+def _charset(declared: str) -> str:
     header = Message()
     header["content-type"] = " ".join(declared[:256].split())
-    return header.get_content_charset()
+    return header.get_content_charset("")
 
 
 def _check_address(url: str) -> None:
