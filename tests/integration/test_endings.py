@@ -7,11 +7,12 @@ from enum import Enum
 from typing import Annotated, Literal
 
 import pytest
-from pydantic import BaseModel, Field, create_model, field_validator
+from pydantic import BaseModel, Field, ValidationError, create_model, field_validator
 
 from regie import Agent
 from regie.errors import SetupError
 from regie.testing import Call, Container, Harness, RawBlock, Refuse, Stop, Think
+from regie_worker.model.output import validate
 
 SEARCH = {"type": "server_tool_use", "id": "srvtoolu_1", "name": "web_search", "input": {}}
 FOUND = {"type": "web_search_tool_result", "tool_use_id": "srvtoolu_1", "content": []}
@@ -119,6 +120,20 @@ def test_output_is_forgiven_its_case_and_gets_one_more_try():
         assert harness.ask("three").error == "invalid_output"
         harness.script(wordy)
         assert harness.ask("four").error == "invalid_output"
+
+
+def test_case_is_forgiven_beside_another_enums_case_and_under_an_alias():
+    loud, quiet = (
+        create_model(level, pitch_kind=(Literal[level], Field(alias="pitchKind")), hertz=int) for level in ("Hi", "hi")
+    )
+    mute = create_model("Mute", pitch_kind=(Literal["mute"], Field(alias="pitchKind")))
+    tagged = Annotated[quiet | mute, Field(discriminator="pitch_kind")]
+    sound = create_model("Sound", level=Literal["Hi"], tagged=tagged, either=(loud | quiet | None, None))
+    given = {"level": "hi", "tagged": {"pitchKind": "MUTE"}}
+    output = validate(sound, json.dumps(given))
+    assert (output.level, output.tagged.pitch_kind) == ("Hi", "mute")
+    with pytest.raises(ValidationError, match="hertz"):
+        validate(sound, json.dumps(given | {"either": {"pitchKind": "HI"}}))
 
 
 def test_context_that_has_not_changed_is_not_sent_again():

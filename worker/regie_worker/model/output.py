@@ -47,7 +47,7 @@ def output_schema(model: type[BaseModel]) -> dict[str, Any]:
     return anthropic.transform_schema(model)
 
 
-def validate(model: type[BaseModel], text: str) -> BaseModel:
+def validate(model: type[BaseModel], text: str, tried: tuple[str, ...] = ()) -> BaseModel:
     """The output, or pydantic's ValidationError. The API does not hold the model to the case of an enum's values."""
     try:
         return model.model_validate_json(text)
@@ -55,13 +55,13 @@ def validate(model: type[BaseModel], text: str) -> BaseModel:
         miscased = [
             fault for fault in invalid.errors() if fault["type"] in ("enum", "literal_error", "union_tag_invalid")
         ]
-        if not miscased:
+        if not miscased or text in tried:  # Two members of a union may each want their own case.
             raise
         value, schema = jsontext.loads(text), model.model_json_schema()
         options = {option for part in _parts(schema) for option in _options(part)}
         if not sum(_mend_case(value, fault, options) for fault in miscased):
             raise
-    return validate(model, jsontext.dumps(value))
+    return validate(model, jsontext.dumps(value), (*tried, text))
 
 
 def correction(invalid: ValidationError) -> str:
@@ -76,7 +76,7 @@ def correction(invalid: ValidationError) -> str:
 def _mend_case(value: Any, fault: ErrorDetails, options: set[str]) -> bool:
     """Put the one option that differs only in case where the fault is. Returns whether that changed anything."""
     context = fault.get("ctx", {})
-    steps: list[Any] = [*fault["loc"], context.get("discriminator", "").strip("'")]
+    steps: list[Any] = [*fault["loc"], *context.get("discriminator", "").replace("'", "").split(" | ")]
     parent: Any = None
     for step in steps:
         # The place also has the names of a union's members, which are not in the value.
@@ -86,7 +86,7 @@ def _mend_case(value: Any, fault: ErrorDetails, options: set[str]) -> bool:
     meant = [
         one for one in options if repr(one) in expected and isinstance(value, str) and _plain(one) == _plain(value)
     ]
-    if parent is None or len(meant) != 1 or value in options:
+    if parent is None or len(meant) != 1 or value == meant[0]:
         return False
     parent[key] = meant[0]
     return True
