@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
-from regie.wire.history import Answer, Block, Entry, Omission, Returned, Why
+from regie.wire.history import Answer, Block, Entry, Omission, Returned, Why, summary_of
 from regie_worker.model.omissions import Part, parts, text_of
 
 Weigh = Callable[[Block], float]
@@ -41,9 +41,14 @@ class Piece:
 
 
 def pieces_of(entries: Sequence[Entry], weigh: Weigh) -> list[Piece]:
-    return [
-        Piece(part, index, block, weigh(block)) for _, part in parts(entries) for index, block in enumerate(part.blocks)
-    ]
+    """The blocks that are sent: none from before the last summary."""
+    pieces: list[Piece] = []
+    for _, part in parts(entries):
+        summary = summary_of(part.entry) if isinstance(part.entry, Answer) else None
+        if summary is not None:
+            pieces.clear()
+        pieces += [Piece(part, index, block, weigh(block)) for index, block in enumerate(part.blocks)][summary:]
+    return pieces
 
 
 def trim(entries: Sequence[Entry], weigh: Weigh, excess: float, *, files_first: bool) -> list[Omission]:
