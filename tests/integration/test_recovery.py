@@ -8,7 +8,7 @@ import random
 import pytest
 from PIL import Image
 
-from regie.testing import Call, Raw, Refuse, Think
+from regie.testing import Call, Raw, RawBlock, Refuse, Think
 from tests.support.fleet import Fleet
 from tests.support.samples import pdf, png
 
@@ -83,9 +83,9 @@ def test_what_was_left_out_in_vain_comes_back(api, model, tag):
     assert "example.com" in sent(model) and marks(api, tag) == []
 
 
-@pytest.mark.parametrize("dead", [{1}, {0, 2}])
-def test_an_address_that_has_expired_gives_way_to_a_note(api, model, tag, dead):
-    urls = [f"https://example.com/{tag}/{number}" for number in range(3)]
+@pytest.mark.parametrize(("count", "dead"), [(3, {1}), (3, {0, 2}), (4, {0, 1, 3}), (7, {4, 6}), (12, {0, 1, 2})])
+def test_an_address_that_has_expired_gives_way_to_a_note(api, model, tag, count, dead):
+    urls = [f"https://example.com/{tag}/{number:02}" for number in range(count)]
     model.on(tag, [Think("about the images"), "Seen."])
     first = api.ask([*map(linked, urls), text(tag)], thread_id=tag)
     model.dead_urls |= {urls[number] for number in dead}
@@ -101,6 +101,55 @@ def test_an_address_that_has_expired_gives_way_to_a_note(api, model, tag, dead):
     assert stream.of("omitted") == marks(api, tag) and api.thread(tag)["messages"][0]["content"][1] == linked(urls[1])
     model.requests.clear()
     assert api.ask("Once more", thread_id=tag).text == "OK." and len(model.requests) == 1
+
+
+def refusing(**messages):
+    """A model that refuses, with its message, a request that holds one of these words."""
+
+    def reply(request):
+        said = [message for word, message in messages.items() if word in json.dumps(request.messages)]
+        return Refuse(400, "invalid_request_error", said[0]) if said else "OK."
+
+    return reply
+
+
+@pytest.mark.parametrize("message", ["The request timed out while trying to download the file.", "Something new."])
+def test_a_refusal_that_passes_proves_no_guess(api, model, tag, message):
+    urls = [f"https://example.com/{tag}/{number}.pdf" for number in range(11)]  # By our count, past any window.
+    api.ask([linked(url) | {"type": "document"} for url in urls], thread_id=tag)
+    model.script(Refuse(400, "invalid_request_error", message))
+    assert api.ask("two", thread_id=tag).text == "OK."
+    assert all(url in sent(model) for url in urls) and marks(api, tag) == []
+
+
+@pytest.mark.parametrize(
+    "messages",
+    [
+        {"BAD": "Unable to download https://example.com/billing/BAD"},
+        {"BAD": "ProxyError - messages.0.content.0.image: cannot read billing.png"},
+        {"BAD": "Could not process image", "WORSE": "The PDF specified was not valid."},
+    ],
+)
+def test_files_at_fault_are_found_whatever_else_the_error_says(api, model, tag, messages, monkeypatch):
+    bad, good, worse = (linked(f"https://example.com/{name}") for name in ("BAD", "GOOD", "WORSE"))
+    api.ask([bad, good, worse | {"type": "document"}], thread_id=tag)
+    monkeypatch.setattr(model, "_responder", refusing(**messages))
+    assert api.ask("two", thread_id=tag).text == "OK."
+    assert "GOOD" in sent(model) and len(marks(api, tag)) == len(messages)
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        "The model returned the following errors: Input is too long for requested model.",
+        "The input token count (9000) exceeds the maximum number of tokens allowed (8000).",
+    ],
+)
+def test_an_overflow_is_known_in_a_proxys_words(api, model, tag, message, monkeypatch):
+    api.ask("OLDEST " * 2000, thread_id=tag)
+    api.ask("newer " * 1000, thread_id=tag)
+    monkeypatch.setattr(model, "_responder", refusing(OLDEST=message))
+    assert api.ask("three", thread_id=tag).text == "OK." and "newer" in sent(model)
 
 
 def test_one_result_that_is_refused_leaves_its_neighbour(api, model, tag):
@@ -161,6 +210,16 @@ def test_a_runs_own_results_make_room_for_its_newest(api, model, tag):
     assert api.ask(tag, thread_id=tag).text == "Done."
     first, *_, last = (str(result["content"]) for result in model.requests[-1].tool_results)
     assert "left out" in first and last.count("result-3") == 10_000 and "remember 4471" in sent(model)
+
+
+def test_what_a_summary_stands_for_is_not_trimmed_again(api, model, tag):
+    summary = RawBlock({"type": "compaction", "content": "So far."})
+    large = [Call("echo", text=f"result-{number} ", times=10_000) for number in range(4)]
+    model.on(tag, Call("echo", text="early ", times=10_000))
+    model.script([summary, *large], "Done.")
+    assert api.ask(tag, thread_id=tag).text == "Done."
+    trimmed = {mark["call_id"] for mark in marks(api, tag) if mark["reason"] == "trimmed"}
+    assert trimmed and trimmed < {result["tool_use_id"] for result in model.requests[-1].tool_results}
 
 
 def test_a_thread_goes_on_past_32_mb_without_its_oldest_files(api, fleet, model, tag):

@@ -37,6 +37,7 @@ _OF_THE_ACCOUNT = (
     (re.compile(r"credit balance|API usage limits?|spend[ _]limit|billing|billable", re.I), Reason.BILLING),
     (re.compile(r"organization_on_hold|organization has been disabled", re.I), Reason.AUTH),
 )
+_PLACE = re.compile(r"^(messages|tools|system)[.:]|\b(messages|tools|system)[.\[]\d")
 _WORD = re.compile(r"[\w.:-]{1,80}", re.ASCII)
 
 CROWDED = frozenset({Reason.RATE_LIMITED, Reason.OVERLOADED})
@@ -65,7 +66,7 @@ class ModelError(Exception):
         text = str(error.get("message") or error.get("Message") or error.get("detail") or "")
         reason = _BY_STATUS.get(status) or _BY_TYPE.get(kind, Reason.UNAVAILABLE)
         # A message that names a place in the request is about its content, which it may quote.
-        told = f"{details.get('error_code')} {'' if re.match(r'(messages|tools|system)[.:]', text) else text}"
+        told = f"{details.get('error_code')} {'' if _PLACE.search(text) else without_addresses(text)}"
         reason = next((meaning for pattern, meaning in _OF_THE_ACCOUNT if pattern.search(told)), reason)
         return cls(reason, text, status, kind if "type" in error else None, details, headers or {})
 
@@ -98,6 +99,11 @@ class ModelError(Exception):
         }
         safe = {name: word if _WORD.fullmatch(str(word)) else None for name, word in words.items()}
         return {"reason": self.reason.value, "status": self.status, **safe}
+
+
+def without_addresses(text: str) -> str:
+    """An error's own words. An address that it quotes may hold any."""
+    return re.sub(r"https?://\S+", "", text)
 
 
 def backoff(error: ModelError, failures: int, settings: Settings) -> float:

@@ -4,22 +4,23 @@ What is left out is only tried at first. It joins the history once the API has t
 that it was at fault. So a refusal that is not the content's fault touches nothing.
 """
 
+import math
 import re
 import time
 from collections.abc import Callable, Iterator
-from itertools import chain, combinations
+from itertools import combinations
 
 from regie.wire.history import THINKING, Answer, Block, Omission, Why, summary_of
 from regie.wire.reasons import Reason
 from regie_worker.model import sizes
 from regie_worker.model.definition import Definition, Request
-from regie_worker.model.failures import ModelError
+from regie_worker.model.failures import ModelError, without_addresses
 from regie_worker.model.omissions import largest_image_side
 from regie_worker.model.prompt import current_container
 from regie_worker.model.trimming import Piece, pieces_of, trim
 
 _MOST_TRIES = 60
-_MOST_PAIRED = 6
+_MOST_SETS, _MOST_SPANS = 64, 16
 
 _PATH = re.compile(r"messages[.\[](\d+)\]?\.content[.\[](\d+)\]?(?:\.(?:tool_result\.)?content[.\[](\d+))?")
 _PIXELS = re.compile(r"dimension\D*?(\d{3,5}) ?(?:pixels|px)", re.I)
@@ -30,7 +31,7 @@ _TOKENS = (
     re.compile(r"maximum context length is (?P<most>\d+) tokens\D+(?P<used>\d+)"),
 )
 _TOO_LONG = re.compile(
-    r"^(prompt|input) is too long|context.(window|length|size).{0,20}exceed|exceed.{0,25}context", re.I
+    r"(prompt|input) is too long|(context.(window|length|size)|token count).{0,20}exceed|exceed.{0,25}context", re.I
 )
 _TOO_MUCH_MEDIA = re.compile(
     r"too much media|too many (images|documents)|maximum of \d+ (PDF|image)|document_text_limit_exceeded", re.I
@@ -52,8 +53,9 @@ class Recovery:
         self._definition, self._run = definition, run
         self._named: list[Omission] = []
         self._guessed: list[Omission] = []
-        self._guesses: Iterator[list[Omission]] | None = None
-        self._tries = 0
+        self._guesses: Iterator[list[Omission]] = iter(())
+        self._is_meant: Callable[[Block], bool] | None = None
+        self._tries, self._has_repeated = 0, False
         self.failure: Reason | None = None
         """A better name for the last error, if it has one."""
 
@@ -63,7 +65,7 @@ class Recovery:
 
     def accepted(self) -> list[Omission]:
         """The API has taken the request. Returns the omissions, which from now on are the history's."""
-        proven, self._named, self._guessed, self._guesses = self.omissions, [], [], None
+        proven, self._named, self._guessed, self._is_meant = self.omissions, [], [], None
         return proven
 
     def foresee(self, request: Request) -> bool:
@@ -80,7 +82,7 @@ class Recovery:
     def repair(self, error: ModelError, request: Request) -> bool:
         """Find what may make a refused request acceptable. Returns whether there is something to try."""
         self.failure = None
-        is_container = "container" in error.text.lower() and current_container(
+        is_container = "container" in without_addresses(error.text).lower() and current_container(
             request.entries, self._definition.features
         )
         if is_container and error.reason in (Reason.REJECTED, Reason.NOT_FOUND):
@@ -102,7 +104,7 @@ class Recovery:
             or self._add(self._thinking(said, request))
             or self._add(self._excess_media(said, request))
             or self._guess(said, request)
-            or self._add(self._too_long_by_our_count(request))
+            or self._trim_by_our_count(request)
         )
 
     def _add(self, omissions: list[Omission]) -> bool:
@@ -133,13 +135,19 @@ class Recovery:
         if counts := next(filter(None, (pattern.search(said) for pattern in _TOKENS)), None):
             room = int(counts["most"]) - int(counts.groupdict().get("answer", 0))
             return self._trim_tokens(request, int(counts["used"]), room)
-        return self._trim_tokens(request, 10, 9) if _TOO_LONG.search(said) else None
+        return self._trim_tokens(request, 10, 9) if _TOO_LONG.search(said) and not _PATH.search(said) else None
 
-    def _too_long_by_our_count(self, request: Request) -> list[Omission]:
-        if request.prompt_tokens <= self._definition.context_window:
-            return []
+    def _trim_by_our_count(self, request: Request) -> bool:
+        used, window = request.prompt_tokens, self._definition.context_window
+        if used <= window:
+            return False
         self.failure = Reason.CONTEXT_WINDOW
-        return self._trim_tokens(request, request.prompt_tokens, self._definition.context_window)
+        return self._repeat() or self._add(self._trim_tokens(request, used, window))
+
+    def _repeat(self) -> bool:
+        """Make the same request once more before a guess, which a refusal that passes would seem to prove."""
+        is_first, self._has_repeated = not self._has_repeated, True
+        return is_first
 
     def _trim_tokens(self, request: Request, used: int, limit: int) -> list[Omission]:
         """Our estimates say which blocks are large, and the provider's counts by what share they are too many."""
@@ -183,18 +191,32 @@ class Recovery:
         return trim(request.entries, lambda block: block["type"] in kinds, 1, files_first=True)
 
     def _guess(self, said: str, request: Request) -> bool:
-        """For an error that names a kind of file but no place: try without each, newest first, then without more."""
+        """For an error that names a kind of file but no place: try without the files that it may mean."""
         if not (is_meant := next((is_meant for pattern, is_meant in _KINDS if pattern.search(said)), None)):
             return False
-        if self._guesses is None:
-            suspects = [
-                piece.omission(self._run, Why.REJECTED) for piece in _files(request)[::-1] if is_meant(piece.block)
-            ]
-            pairs = combinations(suspects, 2) if len(suspects) <= _MOST_PAIRED else ()
-            singles = ([suspect] for suspect in suspects[: _MOST_TRIES // 2])
-            self._guesses = chain(singles, map(list, pairs), [suspects] if len(suspects) > 2 else ())
+        if is_meant is not self._is_meant:
+            files = [piece for piece in _files(request)[::-1] if is_meant(piece.block)]
+            if len(files) > 1 and self._repeat():
+                return True
+            if self._is_meant and not self._add(self._guessed):  # The error is another, so the last guess was right.
+                return False
+            self._is_meant, self._guesses = is_meant, _sets([one.omission(self._run, Why.REJECTED) for one in files])
         self._guessed = next(self._guesses, [])
         return bool(self._guessed)
+
+
+def _sets(suspects: list[Omission]) -> Iterator[list[Omission]]:
+    """Sets of the suspects, smallest first, so that the first to be accepted has no innocent in it.
+
+    Where those are too many to try, it goes on with ever more of the oldest, which expire first, or of the newest.
+    """
+    count, size, left = len(suspects), 1, _MOST_SETS
+    while size < count and (left := left - math.comb(count, size)) >= 0:
+        yield from map(list, combinations(suspects, size))
+        size += 1
+    for span in range(size, count, 1 + count // _MOST_SPANS):
+        yield from (suspects[-span:], suspects[:span])
+    yield suspects
 
 
 def _files(request: Request) -> list[Piece]:
