@@ -4,7 +4,7 @@ import re
 import subprocess
 
 from regie.runtime import children
-from regie.testing import Call, Refuse, ScriptedModel
+from regie.testing import Call, Refuse, ScriptedModel, Stop
 from tests.support.fleet import clean_environment
 
 AGENTS = """
@@ -20,8 +20,8 @@ bare = Agent("bare", model="claude-haiku-4-5")
 """
 
 
-def check(folder, model):
-    (folder / "agents.py").write_text(AGENTS)
+def check(folder, model, agents=AGENTS):
+    (folder / "agents.py").write_text(agents)
     variables = clean_environment() | {"ANTHROPIC_BASE_URL": model.url, "ANTHROPIC_API_KEY": "scripted"}
     command = [*children.REGIE, "check", "agents.py"]
     return subprocess.run(command, cwd=folder, env=variables, capture_output=True, text=True, timeout=100)
@@ -46,3 +46,12 @@ def test_a_step_that_fails_is_named_and_the_others_go_on(tmp_path):
         done = check(tmp_path, model)
     assert done.returncode == 1 and done.stdout.count("  ok  ") == 5 and "\x1b" not in done.stdout
     assert re.search(r"FAILED +image: .*status 400.*images here", done.stdout)
+
+
+def test_an_answer_that_would_fail_a_run_fails_its_step(tmp_path):
+    agents = "import pydantic, regie\ntyped = regie.Agent('typed', output=pydantic.create_model('Sum', total=int))"
+    with ScriptedModel() as model:
+        model.script("In prose.", Stop("refusal"), '{"total": 1}')
+        done = check(tmp_path, model, agents)
+    assert done.returncode == 1
+    assert re.search(r"FAILED +first turn: .*not JSON.*FAILED +image: .*refusal.*ok +second turn", done.stdout, re.S)

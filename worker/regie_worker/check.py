@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from regie import Agent
 from regie.live.records import NANO, Tokens
 from regie.settings import Settings
+from regie.wire import jsontext
 from regie.wire.history import PAUSED, Answer, Block, Entry, Question, Returned
 from regie_worker.model.definition import Definition
 from regie_worker.model.failures import ModelError
@@ -37,7 +38,7 @@ class Conversation:
     bills: list[Tokens] = field(default_factory=list)
 
     async def step(self, name: str, content: list[Block]) -> bool:
-        """Ask, and answer the model's calls until it is done. Returns whether the API took all of it."""
+        """Ask, and answer the model's calls until it is done. Returns whether a run would have worked."""
         before, calls = len(self.entries), []
         self.entries.append(Question(name, content))
         try:
@@ -56,6 +57,10 @@ class Conversation:
             del self.entries[before:]
             facts = ", ".join(f"{name} {fact}" for name, fact in error.facts().items() if fact)
             self.say(f"  FAILED  {name}: {facts}: {error.text}")
+            return False
+        if fault := _fault(answer, self.definition.agent):
+            del self.entries[before:]
+            self.say(f"  FAILED  {name}: {fault}")
             return False
         called = (
             f", after calling {', '.join(calls)}" if calls else ", with no tool call" if name == "tool loop" else ""
@@ -122,6 +127,19 @@ async def _converse(conversation: Conversation) -> bool:
     elif conversation.bills:
         say("  The cache served nothing. That is usual for a prompt under the model's minimum, such as 1,024 tokens.")
     return worked
+
+
+def _fault(answer: Answer, agent: Agent) -> str | None:
+    """What is wrong with an answer that the API gave. No validator runs, since a test gives the model no real data."""
+    if answer.stop_reason in ("refusal", "schema_enforcement_failed"):
+        return f"the answer ended with {answer.stop_reason}"
+    texts = [block["text"] for block in answer.content if block["type"] == "text" and block["text"].strip()]
+    if agent.output and answer.stop_reason == "end_turn":
+        try:
+            jsontext.loads("".join(texts[-1:]))
+        except ValueError:
+            return "the output is not JSON, so the provider does not keep to the schema"
+    return None
 
 
 def _text(text: str) -> Block:
