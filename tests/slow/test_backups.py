@@ -14,6 +14,7 @@ from regie.testing import Call
 from tests.support.api import problem
 from tests.support.compose import from_manual
 from tests.support.postgres import program, shared_postgres
+from tests.support.samples import pdf
 from tests.support.waiting import eventually
 
 
@@ -55,7 +56,7 @@ def converse(api, thread, until):
 def test_a_backup_taken_under_load_brings_back_that_moment(own_fleet, tmp_path, kind):
     fleet, procedure = own_fleet(database_url=new_url(kind, tmp_path)).up(), PROCEDURES[kind]
     api = fleet.api(runs_per_minute=10**6)
-    content = b"%PDF-1.7\n" + bytes(range(256)) * 4000
+    content = pdf(padding=1_000_000)
     file = api.post("/v1/files", files={"file": ("a.pdf", content, "application/pdf")}).raise_for_status().json()
     api.ask("Remember me", thread_id="kept")
     fleet.model.on("Pause", Call("gated", label="once"), "Done.")

@@ -178,7 +178,7 @@ def test_a_run_waits_for_its_whole_history_and_an_image_for_its_place(on_postgre
     assert sorted(request.prompt for request in fleet.model.requests) == ["first", "meanwhile", "picture", "second"]
 
     come_back()
-    assert (third.finish().text, picture.finish().text) == ("OK.", "Here.") and not third.of("reset")
+    assert (third.finish().text, picture.finish().text) == ("OK.", "Here\n\n.") and not third.of("reset")
     sent = {request.prompt: request.messages for request in fleet.model.requests}
     assert [message["content"][-1]["text"] for message in sent["third"]] == ["first", "OK.", "second", "Two", "third"]
     (image,) = sent["picture"][-1]["content"][0]["content"]

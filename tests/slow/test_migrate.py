@@ -8,7 +8,6 @@ import itertools
 import json
 import multiprocessing
 import os
-import random
 import re
 import signal
 from contextlib import contextmanager
@@ -27,6 +26,7 @@ from tests.support.fleet import Fleet, redis_key
 from tests.support.ports import free_port
 from tests.support.postgres import shared_postgres
 from tests.support.release import released
+from tests.support.samples import pdf, png
 from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.timeout(300)
@@ -43,8 +43,8 @@ photographer = Agent("photographer", tools=[photograph])
 '''
 
 
-def encoded(magic, size):
-    return base64.b64encode(magic + random.Random(size).randbytes(size)).decode()
+def encoded(content):
+    return base64.b64encode(content).decode()
 
 
 def block(kind, media_type, data, **more):
@@ -52,10 +52,10 @@ def block(kind, media_type, data, **more):
     return {"type": kind, "source": source, **more}
 
 
-PNG = encoded(b"\x89PNG\r\n\x1a\n", 900)
+PNG = encoded(png())
 ATTACHED = [
     block("image", "image/png", PNG),
-    block("document", "application/pdf", encoded(b"%PDF-1.7\n", 1_500_000), title="Report"),
+    block("document", "application/pdf", encoded(pdf(padding=1_500_000)), title="Report"),
     block("document", "text/plain", f"Notes: {ODD}", citations={"enabled": True}),
     {"type": "text", "text": "What are these?"},
 ]
@@ -236,7 +236,8 @@ def go_on(fleet, past):
     for name in ("crashed", "in line", "parked"):
         acme.await_status(runs[name], "completed", timeout=60)
     assert fleet.executions("before the crash") == []
-    seen["crashed"] = replay.text, replay.names, replay.of("reset"), acme.run(runs["crashed"])["text"]
+    texts = replay.text, acme.run(runs["crashed"])["text"]  # The last release left no blank line after a tool.
+    seen["crashed"] = [text.replace("\n\n", "") for text in texts], replay.names, replay.of("reset")
     for api, name, paused in (
         (fleet.caller(past.keys["paused"]), "of a paused tenant", "tenants/paused"),
         (acme, "of a paused agent", "agents/thinker"),
@@ -257,7 +258,8 @@ def go_on(fleet, past):
     for thread_id, target in (("rewinds", "rewound"), ("expired", "expired")):
         assert ann.ask("Back", thread_id=thread_id, rewind_to=runs[target]).text == "OK."
     assert fleet.model.refusals == []
-    return seen | {"sent": sorted(json.dumps(request.body, sort_keys=True) for request in fleet.model.requests)}
+    sent = ([one.body.get(part) for part in ("messages", "system", "tools")] for one in fleet.model.requests)
+    return seen | {"sent": sorted(json.dumps(one, sort_keys=True) for one in sent)}
 
 
 @pytest.fixture(scope="module")

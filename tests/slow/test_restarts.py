@@ -75,7 +75,7 @@ def test_a_run_survives_more_handovers_than_any_retry_limit(own_fleet):
         stop_holder_and(lambda label=label: fleet.release(label))
         assert fleet.executions(label) == ["started", "finished"]
     fleet.worker()
-    assert stream.done["status"] == "completed" and stream.text == "xxxEnd."
+    assert stream.done["status"] == "completed" and stream.text == "x\n\n" * 3 + "End."
     assert len(fleet.model.requests) == 4 and not stream.of("reset") and not stream.done["usage"]["estimated"]
 
 

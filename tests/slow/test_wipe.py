@@ -176,10 +176,14 @@ def test_two_thousand_finished_threads_leave_under_two_megabytes(own_fleet):
     def ask(number):
         return api.acting_for(f"user-{number % 200}").submit("go", thread_id=f"t{number}", mode="wait").json()["text"]
 
-    idle = used()
-    with ThreadPoolExecutor(20) as pool:
-        assert list(pool.map(ask, range(2000))) == ["OK."] * 2000
-    eventually(lambda: not [key for kind in ("run", "log", "thread") for key in fleet.redis.keys(redis_key(kind, "*"))])
-    left = used() - idle
-    print(f"2,000 threads leave {left / 1e6:.2f} MB")
-    assert left < 2e6 and fleet.sql("SELECT count(*) FROM regie_threads") == [(2000,)]
+    def used_after(numbers):
+        with ThreadPoolExecutor(20) as pool:
+            assert set(pool.map(ask, numbers)) == {"OK."}
+        eventually(lambda: not any(fleet.redis.keys(redis_key(kind, "*")) for kind in ("run", "log", "thread")))
+        return used()
+
+    # For its first thread Redis loads the scripts, and makes a histogram for each command: that does not grow.
+    cold, warm = used(), used_after([2000])
+    left = used_after(range(2000)) - warm
+    print(f"The first thread leaves {(warm - cold) / 1e6:.2f} MB, and 2,000 more leave {left / 1e6:.2f} MB")
+    assert left < 2e6 and fleet.sql("SELECT count(*) FROM regie_threads") == [(2001,)]

@@ -231,8 +231,7 @@ def moments(entries: Iterable[Entry]) -> Iterator[Moment]:
     for entry in entries:
         match entry:
             case Answer():
-                blocks = entry.content if entry.stop_reason == "tool_use" else ()
-                calls = {b["id"]: ToolCall(b["id"], b["name"], b["input"]) for b in blocks if b["type"] == "tool_use"}
+                calls = _calls_of(entry) if entry.stop_reason == "tool_use" else {}
                 yield Exchange(entry, calls)
             case Question() | Note() | Partial() | Withdrawn() | Omission():
                 yield entry
@@ -246,6 +245,10 @@ def moments(entries: Iterable[Entry]) -> Iterator[Moment]:
                 calls[entry.id].returned = entry
 
 
+def _calls_of(answer: Answer) -> dict[str, ToolCall]:
+    return {b["id"]: ToolCall(b["id"], b["name"], b["input"]) for b in answer.content if b["type"] == "tool_use"}
+
+
 def is_summary(block: Block) -> bool:
     """Whether the block stands for all that came before it. One with no content is a compaction that failed."""
     return block["type"] == "compaction" and bool(block.get("content"))
@@ -253,7 +256,11 @@ def is_summary(block: Block) -> bool:
 
 def summary_of(answer: Answer) -> int | None:
     """The place of the answer's last summary, if it has one."""
-    return max((place for place, block in enumerate(answer.content) if is_summary(block)), default=None)
+    last = None
+    for place, block in enumerate(answer.content):
+        if is_summary(block):
+            last = place
+    return last
 
 
 def files_made(content: list[Block]) -> list[str]:

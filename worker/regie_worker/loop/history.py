@@ -75,7 +75,7 @@ class RunHistory:
 
     async def as_sent(self, trying: Sequence[Omission]) -> list[Entry]:
         """The entries as the model is sent them, with these omissions beside the recorded ones."""
-        entries = omissions.apply([*self.entries, *trying])
+        entries = omissions.apply(omissions.recent([*self.entries, *trying]))
         if max_side := omissions.largest_image_side(entries):
             return await asyncio.to_thread(self._scaler.scale, entries, max_side)
         return entries

@@ -46,8 +46,8 @@ def recent(entries: Sequence[Entry]) -> list[Entry]:
 
 
 def apply(entries: Sequence[Entry]) -> list[Entry]:
-    """The entries with a note in the place of each block that is left out. Applying it again changes nothing."""
-    kept = recent(entries)
+    """`recent` entries, with a note in the place of each block that is left out. A second time changes nothing."""
+    kept = list(entries)
     omissions = [(place, entry) for place, entry in enumerate(kept) if isinstance(entry, Omission)]
     if not omissions:
         return kept

@@ -53,9 +53,11 @@ def build_messages(
     if any(isinstance(entry, Omission) and entry.trims for entry in entries):
         _say(messages, "user", [_text(TRIMMED)])
     context = None  # The last text of the agent's `context` that the messages hold.
+    earlier = (entry for entry in entries if isinstance(entry, Answer) and entry.run != entries[-1].run)
+    with_server_calls = {answer.run for answer in earlier for block in answer.content if block["type"] in SERVER_CALLS}
     for run, group in groupby(list(moments(entries)), key=_run_of):
         happened = list(group)
-        stranded = set() if run == entries[-1].run else _unanswered_server_calls(happened)
+        stranded = _unanswered_server_calls(happened) if run in with_server_calls else set()
         prefix_changed = False
         for moment in happened:
             match moment:
@@ -79,7 +81,7 @@ def build_messages(
                     if answer.features != features or (not compacts and any(b["type"] == "compaction" for b in blocks)):
                         _exchange(messages, moment, _portable(messages, answer), keep_thinking=False)
                         continue
-                    kept = [block for block in blocks if not (stranded and _belongs_to(stranded, block))]
+                    kept = [block for block in blocks if not _belongs_to(stranded, block)] if stranded else blocks
                     prefix_changed |= len(kept) < len(blocks)
                     _exchange(
                         messages, moment, kept, keep_thinking=answer.definition == definition and not prefix_changed

@@ -28,9 +28,9 @@ def tokens(blocks: list[Block], total_bytes: int) -> int:
 def _media(blocks: list[Block]) -> Iterator[tuple[int, int]]:
     """The bytes and the likely tokens of each image and PDF, whose size says little about its tokens."""
     for block in blocks:
+        if block["type"] == "text":
+            continue
         match block:
-            case {"type": "text"}:
-                pass
             case {"type": "image", "source": source}:
                 yield len(source.get("data", "")), _IMAGE_TOKENS
             case {"type": "document", "source": {"type": "base64", "data": data}}:
