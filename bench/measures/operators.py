@@ -101,7 +101,7 @@ def _calls() -> Iterator[_Call]:
         yield _Call(_OPERATING, _OPERATOR, f"/v1/admin/{path}", body={})
     yield _Call(_OPERATING, _OPERATOR, "/v1/admin/runs/{run}/cancel", body={})
     yield _Call(_OPERATING, _OPERATOR, "/v1/admin/runs/cancel", body={"tenant": "tenant-0"})
-    yield _Call(_UNBOUNDED, _LARGEST, "/v1/usage?days=30", True)  # Last, since it stalls the gateway.
+    yield _Call(_UNBOUNDED, _LARGEST, "/v1/usage?days=30", True)
 
 
 def _moments() -> dict[str, object]:
