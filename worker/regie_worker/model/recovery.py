@@ -31,7 +31,9 @@ _TOKENS = (
     re.compile(r"maximum context length is (?P<most>\d+) tokens\D+(?P<used>\d+)"),
 )
 _TOO_LONG = re.compile(
-    r"(prompt|input) is too long|(context.(window|length|size)|token count).{0,20}exceed|exceed.{0,25}context", re.I
+    r"(^|: ?| - |[\"'])(the )?(prompt|input) is too long"  # At the start of the message, or of one that a proxy quotes.
+    r"|(context.(window|length|size)|token count).{0,20}exceed|exceed.{0,25}context",
+    re.I,
 )
 _TOO_MUCH_MEDIA = re.compile(
     r"too much media|too many (images|documents)|maximum of \d+ (PDF|image)|document_text_limit_exceeded", re.I
