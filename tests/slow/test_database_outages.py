@@ -194,6 +194,7 @@ def test_known_credentials_resume_and_cancel_through_any_gateway_and_revoked_one
     assert all(caller.get("/v1/agents").is_success for caller in dead)
     fleet.in_store(lambda store: credentials.revoke_key(store, credentials.key_id(revoked.key)))
     api.delete("/v1/users/erased").raise_for_status()
+    eventually(lambda: not any(caller.get("/v1/agents").is_success for caller in dead))  # A gateway remembers a second.
     fleet.model.script(*[Say(["one ", gate, "two ", Gate()])] * 2)
     streams = [caller.start("go") for caller in callers]
     for stream in streams:
