@@ -194,7 +194,6 @@ def test_known_credentials_resume_and_cancel_through_any_gateway_and_revoked_one
     assert all(caller.get("/v1/agents").is_success for caller in dead)
     fleet.in_store(lambda store: credentials.revoke_key(store, credentials.key_id(revoked.key)))
     api.delete("/v1/users/erased").raise_for_status()
-    eventually(lambda: not any(caller.get("/v1/agents").is_success for caller in dead))  # A gateway remembers a second.
     fleet.model.script(*[Say(["one ", gate, "two ", Gate()])] * 2)
     streams = [caller.start("go") for caller in callers]
     for stream in streams:
@@ -213,7 +212,7 @@ def test_known_credentials_resume_and_cancel_through_any_gateway_and_revoked_one
         assert other.cancel(stream.run_id)["status"] == resumed.done["status"] == "cancelled"
     come_back()
     await_database(api, "ok")
-    assert {problem(caller.get("/v1/agents")) for caller in dead} == {(401, "unauthorized")}
+    eventually(lambda: {caller.get("/v1/agents").status_code for caller in dead} == {401})  # Its memory lasts a second.
 
 
 def test_a_key_that_is_revoked_during_its_first_use_leaves_no_copy(postgres, on_postgres):

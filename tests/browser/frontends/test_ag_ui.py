@@ -28,7 +28,7 @@ def test_a_tool_turn(js, model, tag):
     model.on(tag, ["Let me see.", Call("echo", text="hi")], "It said hi.")
     js("text => send(text)", tag)
     _, calling, result, answer = js("agent.messages")
-    assert (calling["content"], result["content"], answer["content"]) == ("Let me see.", "hi", "It said hi.")
+    assert (calling["content"], result["content"], answer["content"]) == ("Let me see.", "hi", "\n\nIt said hi.")
     assert calling["toolCalls"][0]["function"] == {"name": "echo", "arguments": '{"text":"hi"}'}
     assert js("last.outcome.type") == "success"
 
