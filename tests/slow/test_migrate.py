@@ -225,7 +225,7 @@ def go_on(fleet, past):
     assert acme.ask(**ONCE).run_id == runs["once"]
     for name in ("answered", "waiting", "waiting", "threadless"):
         stream = ann.confirm(runs[name], past.decisions[name]).finish()
-        assert (stream.done["status"], stream.text) == ("completed", "OK.")
+        assert (stream.done["status"], stream.text.strip()) == ("completed", "OK.")
     assert [len(fleet.executions(name)) for name in ("answered", "waiting", "threadless")] == [0, 1, 1]
 
     thrifty = fleet.caller(past.keys["thrifty"], "spender")

@@ -233,8 +233,8 @@ class Run(Tokens, frozen=True, kw_only=True, omit_defaults=True):
             background=self.background,
             metadata=self.metadata,
             created_at=moment(self.created_us / 1000),
-            started_at=moment(self.in_us(self.started) / 1000) if self.started else None,
-            ended_at=moment(self.in_us(self.ended) / 1000) if self.ended else None,
+            started_at=moment(self.started) if self.started else None,
+            ended_at=moment(self.ended) if self.ended else None,
         )
 
 
