@@ -11,7 +11,7 @@ from regie import Agent
 from regie.live.records import NANO, Tokens
 from regie.settings import Settings
 from regie.wire import jsontext
-from regie.wire.history import PAUSED, Answer, Block, Entry, Question, Returned
+from regie.wire.history import PAUSED, Answer, Block, Entry, Question, Returned, text_block
 from regie_worker.model.definition import Definition
 from regie_worker.model.failures import ModelError
 from regie_worker.model.message import MessageBuilder
@@ -113,13 +113,16 @@ async def _converse(conversation: Conversation) -> bool:
     say(f"\n{definition.agent.name}: {definition.model}")
     say(f"  max_tokens is {definition.max_tokens:,}, and long threads are {long_threads}.")
     if tool := next(iter(definition.tools), None):
-        first = "tool loop", [_text(f"This is a connection test. Call the tool {tool} once, with made-up arguments.")]
+        first = (
+            "tool loop",
+            [text_block(f"This is a connection test. Call the tool {tool} once, with made-up arguments.")],
+        )
     else:
-        first = "first turn", [_text("This is a connection test. Answer briefly.")]
+        first = "first turn", [text_block("This is a connection test. Answer briefly.")]
     steps = (
         first,
-        ("image", [await asyncio.to_thread(_red_square), _text("What colour is this image? Answer briefly.")]),
-        ("second turn", [_text("Thank you. Say goodbye, briefly.")]),
+        ("image", [await asyncio.to_thread(_red_square), text_block("What colour is this image? Answer briefly.")]),
+        ("second turn", [text_block("Thank you. Say goodbye, briefly.")]),
     )
     worked = all([await conversation.step(*step) for step in steps])
     if read := sum(bill.cache_read_input_tokens for bill in conversation.bills):
@@ -140,10 +143,6 @@ def _fault(answer: Answer, agent: Agent) -> str | None:
         except ValueError:
             return "the output is not JSON, so the provider does not keep to the schema"
     return None
-
-
-def _text(text: str) -> Block:
-    return {"type": "text", "text": text}
 
 
 def _red_square() -> Block:

@@ -52,11 +52,11 @@ async def read_block(block: Block) -> tuple[Block, Media | None]:
     """
     if block["type"] not in ("image", "document"):
         return block, None
-    match block["source"]:
-        case {"type": "base64", "data": str(data)} | {"type": "url", "url": str(data)} if block["source"][
+    match source := block["source"]:
+        case {"type": "base64", "data": str(data)} | {"type": "url", "url": str(data)} if source[
             "type"
         ] == "base64" or _is_data_url(data):
-            declared = str(block["source"].get("media_type") or ("image/*" if block["type"] == "image" else ""))
+            declared = str(source.get("media_type") or ("image/*" if block["type"] == "image" else ""))
             return await asyncio.wrap_future(_readers.submit(_read_inline, block, data, declared))
         case {"type": "url", "url": str(url)}:
             _check_address(url)

@@ -18,7 +18,7 @@ from regie.live.records import Run
 from regie.media import UnfitError, intake
 from regie.media.intake import Media
 from regie.wire import media
-from regie.wire.history import Block, Decided, Entry, Question, Returned
+from regie.wire.history import Block, Decided, Entry, Question, Returned, text_block
 
 E = TypeVar("E", bound=Entry)
 
@@ -48,7 +48,7 @@ class NewFiles:
             try:
                 admitted = await self.admit(block, _origin(result))
             except UnfitError as unfit:
-                admitted = _text(f"[One {block['type']} was left out: {unfit}.]")
+                admitted = text_block(f"[One {block['type']} was left out: {unfit}.]")
             match block, admitted:
                 case {"source": {"type": "base64" | "url"}}, {"source": {"data": text}} if len(text) > most_characters:
                     admitted["source"]["data"] = f"{text[:most_characters]}\n[Cut: the file was too long.]"
@@ -106,7 +106,7 @@ async def expand(database: Database, owner: str, entries: Iterable[E]) -> list[E
 async def _expand(database: Database, owner: str, entry: E) -> E:
     assert isinstance(entry, Question | Returned | Decided) and entry.stored
     found = await files.read(database, entry.stored, owner)
-    gone = [_text(DELETED)] if isinstance(entry, Question) else DELETED
+    gone = [text_block(DELETED)] if isinstance(entry, Question) else DELETED
     name = "result" if isinstance(entry, Decided) else "content"
     return replace(entry, **{name: msgspec.json.decode(found[1]) if found else gone, "stored": None})
 
@@ -122,10 +122,12 @@ async def inline(database: Database, owner: str, entries: Sequence[E]) -> tuple[
             found = await files.read(database, file_id, owner)
             sources[file_id] = found and _source(*found)
         if not (source := sources[file_id]):
-            return _text(DELETED)
+            return text_block(DELETED)
         fits = media.block_type(source["media_type"]) == block["type"]
         return (
-            block | {"source": source} if fits else _text(f"[One {block['type']} was left out: the file is not one.]")
+            block | {"source": source}
+            if fits
+            else text_block(f"[One {block['type']} was left out: the file is not one.]")
         )
 
     whole = list(entries)
@@ -140,7 +142,3 @@ def _source(file: File, content: bytes) -> Block:
     if media.is_text(file.media_type):
         return {"type": "text", "media_type": "text/plain", "data": content.decode("utf-8-sig")}
     return {"type": "base64", "media_type": file.media_type, "data": pybase64.b64encode_as_string(content)}
-
-
-def _text(text: str) -> Block:
-    return {"type": "text", "text": text}

@@ -245,6 +245,10 @@ def moments(entries: Iterable[Entry]) -> Iterator[Moment]:
                 calls[entry.id].returned = entry
 
 
+def text_block(text: str) -> Block:
+    return {"type": "text", "text": text}
+
+
 def _calls_of(answer: Answer) -> dict[str, ToolCall]:
     return {b["id"]: ToolCall(b["id"], b["name"], b["input"]) for b in answer.content if b["type"] == "tool_use"}
 

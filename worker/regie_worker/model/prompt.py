@@ -27,6 +27,7 @@ from regie.wire.history import (
     Withdrawn,
     moments,
     summary_of,
+    text_block,
 )
 
 NOT_RUN = "The call did not run, because the run was stopped first."
@@ -51,7 +52,7 @@ def build_messages(
     """
     messages: list[ApiMessage] = []
     if any(isinstance(entry, Omission) and entry.trims for entry in entries):
-        _say(messages, "user", [_text(TRIMMED)])
+        _say(messages, "user", [text_block(TRIMMED)])
     context = None  # The last text of the agent's `context` that the messages hold.
     earlier = (entry for entry in entries if isinstance(entry, Answer) and entry.run != entries[-1].run)
     with_server_calls = {answer.run for answer in earlier for block in answer.content if block["type"] in SERVER_CALLS}
@@ -65,19 +66,19 @@ def build_messages(
                     _say(messages, "user", moment.content)
                 case Note(text=text) if moment.is_correction or text != context:
                     context = context if moment.is_correction else text
-                    _say(messages, "user", [_text(text)])
+                    _say(messages, "user", [text_block(text)])
                 case Partial():
-                    _say(messages, "assistant", [_text(moment.text)])
+                    _say(messages, "assistant", [text_block(moment.text)])
                 case Withdrawn():
                     context = None
                     _withdraw(messages)
                 case Omission(why=Why.CONTAINER_EXPIRED):
-                    _say(messages, "user", [_text(CONTAINER_EXPIRED)])
+                    _say(messages, "user", [text_block(CONTAINER_EXPIRED)])
                 case Exchange(answer):
                     blocks, summary = answer.content, summary_of(answer)
                     if summary is not None:  # It stands for all that came before it.
                         blocks, context, prefix_changed = blocks[summary:], None, False
-                        messages[:] = [{"role": "user", "content": [_text(SUMMARISED)]}]
+                        messages[:] = [{"role": "user", "content": [text_block(SUMMARISED)]}]
                     if answer.features != features or (not compacts and any(b["type"] == "compaction" for b in blocks)):
                         _exchange(messages, moment, _portable(messages, answer), keep_thinking=False)
                         continue
@@ -117,7 +118,7 @@ def _exchange(messages: list[ApiMessage], exchange: Exchange, blocks: list[Block
             if exchange.answer.stop_reason in CUT_SHORT
             else "came as the run ended"
         )
-        _say(messages, "user", [_text(f"[Your call of {', '.join(unrun)} {why}, and did not run.]")])
+        _say(messages, "user", [text_block(f"[Your call of {', '.join(unrun)} {why}, and did not run.]")])
 
 
 def _result(call: ToolCall) -> Block:
@@ -167,9 +168,12 @@ def _portable(messages: list[ApiMessage], answer: Answer) -> list[Block]:
     for block in answer.content:
         match block:
             case {"type": "compaction", "content": str(summary)}:
-                messages[:], blocks = [{"role": "user", "content": [_text(f"The conversation so far:\n{summary}")]}], []
+                messages[:], blocks = (
+                    [{"role": "user", "content": [text_block(f"The conversation so far:\n{summary}")]}],
+                    [],
+                )
             case {"type": "text"}:
-                blocks.append(_text(block["text"]))
+                blocks.append(text_block(block["text"]))
             case {"type": "tool_use"}:
                 blocks.append({name: block[name] for name in ("type", "id", "name", "input")})
     # A paused turn cannot go on without the features that it paused in, so it is made again.
@@ -178,10 +182,6 @@ def _portable(messages: list[ApiMessage], answer: Answer) -> list[Block]:
 
 def _run_of(moment: Moment) -> str:
     return moment.answer.run if isinstance(moment, Exchange) else moment.run
-
-
-def _text(text: str) -> Block:
-    return {"type": "text", "text": text}
 
 
 def _is_blank(block: Block) -> bool:

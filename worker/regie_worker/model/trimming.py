@@ -1,6 +1,5 @@
 """Chooses what to leave out of a thread that has grown too large for a request. No I/O."""
 
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
@@ -90,7 +89,7 @@ def _shrink_results(run: str, results: list[Piece], over: float) -> Iterator[Omi
 
 
 def _drop_runs(run: str, earlier: list[Piece], over: float) -> list[Omission]:
-    weights = Counter({of: _weight(list(group)) for of, group in groupby(earlier, lambda piece: piece.part.entry.run)})
+    weights = {of: _weight(list(group)) for of, group in groupby(earlier, lambda piece: piece.part.entry.run)}
     over, runs, dropped = min(over, sum(weights.values())), [*weights, run], 0
     while over > 0 and dropped < len(weights):
         over -= weights[runs[dropped]]

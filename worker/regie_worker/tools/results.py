@@ -4,7 +4,7 @@ from typing import Any
 
 from regie.media import images
 from regie.wire import jsontext
-from regie.wire.history import Block
+from regie.wire.history import Block, text_block
 from regie_worker.tools.values import to_plain
 
 _MEDIA_BYTES = 20 * 1024 * 1024
@@ -37,10 +37,6 @@ def _is_text(item: Any) -> bool:
     return isinstance(item, dict) and item.get("type") == "text" and isinstance(item.get("text"), str)
 
 
-def _text(text: str) -> Block:
-    return {"type": "text", "text": text}
-
-
 def _of_one_kind(blocks: list[Block]) -> list[Block]:
     """The API takes search results only among their like. Text joins them; beside media, they become text."""
     blocks = [block for block in blocks if block["type"] != "text" or block["text"].strip()]
@@ -51,7 +47,7 @@ def _of_one_kind(blocks: list[Block]) -> list[Block]:
         note = found | {"source": "tool", "title": "Note"}
         return [note | {"content": [block]} if block["type"] == "text" else block for block in blocks]
     return [
-        _text("\n".join([block["title"], block["source"], *(part["text"] for part in block["content"])]))
+        text_block("\n".join([block["title"], block["source"], *(part["text"] for part in block["content"])]))
         if block["type"] == "search_result"
         else block
         for block in blocks
@@ -63,11 +59,11 @@ def _fit_search_results(results: list[Block], characters: int) -> list[Block]:
     fitted: list[Block] = []
     for result in results:
         if fitted and characters <= len(result["source"]) + len(result["title"]):
-            fitted[-1]["content"].append(_text(f"[Cut: {len(results) - len(fitted)} more results were left out.]"))
+            fitted[-1]["content"].append(text_block(f"[Cut: {len(results) - len(fitted)} more results were left out.]"))
             break
         heading = {name: _cut(result[name], characters) for name in ("source", "title")}
         characters = max(0, characters - sum(map(len, heading.values())))
-        fitted.append(result | heading | {"content": _fit(result["content"], characters) or [_text(_EMPTY)]})
+        fitted.append(result | heading | {"content": _fit(result["content"], characters) or [text_block(_EMPTY)]})
         characters -= sum(len(part["text"]) for part in result["content"])
     return fitted
 

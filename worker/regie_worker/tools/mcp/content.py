@@ -5,7 +5,7 @@ from typing import Any
 
 from regie import ToolError
 from regie.wire import jsontext, media
-from regie.wire.history import Block
+from regie.wire.history import Block, text_block
 
 
 def to_blocks(result: dict[str, Any]) -> list[Block]:
@@ -13,7 +13,7 @@ def to_blocks(result: dict[str, Any]) -> list[Block]:
     content = result.get("content") or []
     blocks = [block for item in (content if isinstance(content, list) else [content]) for block in _blocks(item)]
     if (data := result.get("structuredContent")) is not None and not _repeats(data, blocks):
-        blocks.append(_text(jsontext.dumps(data)))
+        blocks.append(text_block(jsontext.dumps(data)))
     if result.get("isError"):
         raise ToolError("\n".join(block.get("text", f"[Left out: one {block['type']}.]") for block in blocks))
     return blocks
@@ -22,25 +22,25 @@ def to_blocks(result: dict[str, Any]) -> list[Block]:
 def _blocks(item: Any) -> list[Block]:
     match item:
         case {"type": "text", "text": str(text)}:
-            return [_text(text)]
+            return [text_block(text)]
         case {"type": "image" | "audio", "data": str(data)}:
             return [_file(data, item.get("mimeType"))]
         case {"type": "resource", "resource": {"text": str(text)} as resource}:
-            return [_heading(resource), _text(text)]
+            return [_heading(resource), text_block(text)]
         case {"type": "resource", "resource": {"blob": str(data)} as resource}:
             return [_heading(resource), _file(data, resource.get("mimeType"))]
-    return [_text(jsontext.dumps(item))]  # A link, or a type that is newer than this code.
+    return [text_block(jsontext.dumps(item))]  # A link, or a type that is newer than this code.
 
 
 def _heading(resource: dict[str, Any]) -> Block:
-    return _text(f"Resource {resource.get('uri')} ({resource.get('mimeType') or 'of no stated type'}):")
+    return text_block(f"Resource {resource.get('uri')} ({resource.get('mimeType') or 'of no stated type'}):")
 
 
 def _file(data: str, declared: object) -> Block:
     """The intake reads it when the result is recorded, and gives the block the type that its bytes call for."""
     media_type = str(declared or "")
     if (kind := media.essence(media_type)).startswith("audio/"):
-        return _text(f"[Left out: {len(data) * 3 // 4} bytes of {kind}, which the model cannot read.]")
+        return text_block(f"[Left out: {len(data) * 3 // 4} bytes of {kind}, which the model cannot read.]")
     source = {"type": "base64", "media_type": media_type, "data": data}
     return {"type": "image" if kind.startswith("image/") else "document", "source": source}
 
@@ -57,7 +57,3 @@ def _parsed(text: str) -> Any:
     with suppress(ValueError, RecursionError):
         return jsontext.loads(text)
     return text
-
-
-def _text(text: str) -> Block:
-    return {"type": "text", "text": text}
