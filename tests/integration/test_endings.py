@@ -182,6 +182,18 @@ def test_the_model_is_told_of_a_container_that_has_expired(api, model, tag, know
     assert "container" not in model.requests[-1].body and "has expired" in model.requests[-1].prompt
 
 
+def test_a_result_reaches_the_model_after_the_code_that_asked_for_it_has_expired(api, model, tag):
+    code = {"type": "server_tool_use", "id": "srvtoolu_1", "name": "code_execution", "input": {}}
+    caller = {"type": "code_execution_20250825", "tool_id": "srvtoolu_1"}
+    call = {"type": "tool_use", "id": "toolu_1", "name": "echo", "input": {"text": "4471"}, "caller": caller}
+    expired = Container("container_1", datetime.fromtimestamp(time.time() - 1, UTC))
+    model.on(tag, [RawBlock(code), RawBlock(call), expired, Stop("tool_use")])
+    assert api.ask(tag, agent="searcher", thread_id=tag).done["status"] == "completed"
+    _, asked, answered = model.requests[-1].body["messages"]
+    assert [block["type"] for block in asked["content"]] == ["tool_use"] and "caller" not in asked["content"][0]
+    assert answered["content"][0]["content"] == "4471" and "has expired" in answered["content"][1]["text"]
+
+
 @pytest.mark.parametrize(
     ("fields", "cause"),
     [

@@ -4,7 +4,7 @@ Appending entries, other than omissions and summaries, never changes the message
 prompt cache and the signatures of thinking blocks both depend on.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 from typing import Literal, TypedDict
 
@@ -58,7 +58,7 @@ def build_messages(
     with_server_calls = {answer.run for answer in earlier for block in answer.content if block["type"] in SERVER_CALLS}
     for run, group in groupby(list(moments(entries)), key=_run_of):
         happened = list(group)
-        stranded = _unanswered_server_calls(happened) if run in with_server_calls else set()
+        stranded = _unanswered_server_calls(happened if run in with_server_calls else _until_expiry(happened))
         prefix_changed = False
         for moment in happened:
             match moment:
@@ -82,8 +82,8 @@ def build_messages(
                     if answer.features != features or (not compacts and any(b["type"] == "compaction" for b in blocks)):
                         _exchange(messages, moment, _portable(messages, answer), keep_thinking=False)
                         continue
-                    kept = [block for block in blocks if not _belongs_to(stranded, block)] if stranded else blocks
-                    prefix_changed |= len(kept) < len(blocks)
+                    kept = list(_without(stranded, blocks)) if stranded else blocks
+                    prefix_changed |= kept != blocks
                     _exchange(
                         messages, moment, kept, keep_thinking=answer.definition == definition and not prefix_changed
                     )
@@ -153,13 +153,24 @@ def _unanswered_server_calls(happened: list[Moment]) -> set[str]:
     return {b["id"] for b in blocks if b["type"] in SERVER_CALLS} - {b.get("tool_use_id") for b in blocks}
 
 
-def _belongs_to(stranded: set[str], block: Block) -> bool:
-    """Whether it is one of those server calls, or stems from one. It notes the ids of those that do."""
-    if stranded.isdisjoint((block.get("id"), block.get("tool_use_id"), (block.get("caller") or {}).get("tool_id"))):
-        return False
-    if "id" in block:
-        stranded.add(block["id"])
-    return True
+def _until_expiry(happened: list[Moment]) -> list[Moment]:
+    """What happened before the run's container last expired. Code that was waiting in it will never end."""
+    expiries = (n for n, one in enumerate(happened) if isinstance(one, Omission) and one.why is Why.CONTAINER_EXPIRED)
+    return happened[: max(expiries, default=0)]
+
+
+def _without(stranded: set[str], blocks: list[Block]) -> Iterator[Block]:
+    """The blocks less those server calls, and the ones that stem from them, whose ids it notes.
+
+    A call of the agent's own tools stays, as one that the model made itself, because it may have taken effect.
+    """
+    for block in blocks:
+        if stranded.isdisjoint((block.get("id"), block.get("tool_use_id"), (block.get("caller") or {}).get("tool_id"))):
+            yield block
+        elif block["type"] == "tool_use":
+            yield {name: value for name, value in block.items() if name != "caller"}
+        elif "id" in block:
+            stranded.add(block["id"])
 
 
 def _portable(messages: list[ApiMessage], answer: Answer) -> list[Block]:
