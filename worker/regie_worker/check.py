@@ -17,6 +17,7 @@ from regie_worker.model.failures import ModelError
 from regie_worker.model.message import MessageBuilder
 from regie_worker.model.prices import Prices
 from regie_worker.model.provider import Provider
+from regie_worker.model.providers import Providers
 from regie_worker.startup import prepare
 
 Say = Callable[[str], None]
@@ -88,19 +89,19 @@ class Conversation:
 
 async def check(settings: Settings, agents: Sequence[Agent], say: Say) -> bool:
     """Returns whether every step of every agent worked."""
-    provider = Provider(slots=1, stall_timeout=settings.stall_timeout + 180, scripted_model_url=None)
+    providers = Providers(slots=1, stall_timeout=settings.stall_timeout + 180, scripted_model_url=None)
     prices, worked, spent = Prices(settings.prices), True, 0
-    async with aclosing(provider), AsyncExitStack() as stack:
+    async with aclosing(providers), AsyncExitStack() as stack:
         say("This calls the model a few times for each agent, which costs a few cents each, or more for a long prompt.")
         say("No tool runs. Ctrl-C stops it.")
-        for own, whole in await prepare(agents, settings.model, prices, provider, stack):
+        for own, whole in await prepare(agents, settings.model, prices, providers, stack):
             try:
                 definition = await asyncio.wait_for(whole, _MCP_SECONDS)
             except TimeoutError:
                 say(f"\n{own.agent.name}: FAILED, because its MCP servers do not answer.")
                 worked = False
                 continue
-            conversation = Conversation(definition, provider, prices, say)
+            conversation = Conversation(definition, providers.of(definition.model), prices, say)
             worked &= await _converse(conversation)
             spent += sum(bill.cost for bill in conversation.bills)
     say(f"\n{'Everything worked' if worked else 'Something FAILED'}. It cost ${spent / NANO:.4f}.")

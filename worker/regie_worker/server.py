@@ -20,7 +20,7 @@ from regie_worker.loop.runner import Runner
 from regie_worker.loop.turns import Turns
 from regie_worker.model.definition import Definition
 from regie_worker.model.prices import Prices
-from regie_worker.model.provider import Provider
+from regie_worker.model.providers import Providers
 from regie_worker.queue.arq_worker import ArqWorker
 from regie_worker.queue.flusher import Flusher
 from regie_worker.queue.journal import Journal, LeaseLostError
@@ -45,10 +45,12 @@ async def serve(
     scripted_model_url: str | None,
 ) -> None:
     async with AsyncExitStack() as stack:
-        provider = Provider(slots=max_runs, stall_timeout=settings.stall_timeout, scripted_model_url=scripted_model_url)
-        await stack.enter_async_context(aclosing(provider))
+        providers = Providers(
+            slots=max_runs, stall_timeout=settings.stall_timeout, scripted_model_url=scripted_model_url
+        )
+        await stack.enter_async_context(aclosing(providers))
         prices = Prices(settings.prices)
-        prepared = await prepare(agents, settings.model, prices, provider, stack)
+        prepared = await prepare(agents, settings.model, prices, providers, stack)
 
         # Writes and leases have connections of their own, so that they never wait behind a large history.
         writing, leasing = [await stack.enter_async_context(Live(settings, 1)) for _ in range(2)]
@@ -58,7 +60,7 @@ async def serve(
         definitions: dict[str, Definition] = {}
         models: dict[str, str] = {}
         presence, flusher = Presence(leasing, "worker", max_runs), Flusher(writing)
-        runner = Runner(store, definitions, Turns(provider, prices, settings), stop)
+        runner = Runner(store, definitions, Turns(providers, prices, settings), stop)
         arq = ArqWorker(store.live, presence.id, flusher, runner, models=models, slots=max_runs)
         renewal = Renewal(leasing, arq.held)
         if probe:

@@ -15,7 +15,7 @@ from regie.errors import SetupError
 from regie_worker.model.capabilities import Capabilities
 from regie_worker.model.definition import Definition
 from regie_worker.model.prices import Prices
-from regie_worker.model.provider import Provider
+from regie_worker.model.providers import Providers
 
 if TYPE_CHECKING:  # The MCP SDK is slow to import, and most agents do without it.
     from regie_worker.tools.mcp.connection import Connection
@@ -35,7 +35,7 @@ class Prepared(NamedTuple):
 
 
 async def prepare(
-    agents: Sequence[Agent], default_model: str, prices: Prices, provider: Provider, stack: AsyncExitStack
+    agents: Sequence[Agent], default_model: str, prices: Prices, providers: Providers, stack: AsyncExitStack
 ) -> list[Prepared]:
     """Lifespans and MCP servers last as long as `stack`. Raises SetupError for what an author has to mend."""
     shared, prepared, tried = _Shared(stack), [], []
@@ -43,7 +43,7 @@ async def prepare(
         model = agent.model or default_model
         if not prices.knows(model):
             raise SetupError(f"Agent {agent.name!r}: no price is known for model {model!r}. Set one in REGIE_PRICES.")
-        can = Capabilities.of(model, await provider.describe(model), prices.context_window(model))
+        can = Capabilities.of(model, await providers.of(model).describe(model), prices.context_window(model))
         try:
             define = functools.partial(Definition, agent, model, can, state=await shared.state(agent.lifespan))
             own = define(tools=agent.tools)

@@ -18,7 +18,7 @@ from regie_worker.model.definition import Request
 from regie_worker.model.failures import CROWDED, ModelError, backoff
 from regie_worker.model.message import MessageBuilder
 from regie_worker.model.prices import Prices
-from regie_worker.model.provider import Provider
+from regie_worker.model.providers import Providers
 from regie_worker.model.recovery import Recovery
 
 log = structlog.get_logger()
@@ -40,8 +40,8 @@ class Reply(NamedTuple):
 
 
 class Turns:
-    def __init__(self, provider: Provider, prices: Prices, settings: Settings) -> None:
-        self._provider, self._prices, self._settings = provider, prices, settings
+    def __init__(self, providers: Providers, prices: Prices, settings: Settings) -> None:
+        self._providers, self._prices, self._settings = providers, prices, settings
 
     async def take(self, attempt: Attempt, number: int, *, tools_off: bool) -> Reply:
         recovery, failures = Recovery(attempt.definition, attempt.run.id), 0
@@ -99,9 +99,10 @@ class Turns:
             message.feed(chunk)
             return attempt.journal.read_delay() if len(chunk) < _TRICKLE else None
 
-        about = {"gen_ai.operation.name": "chat", "gen_ai.provider.name": "anthropic", "gen_ai.request.model": model}
+        provider = self._providers.of(model)
+        about = {"gen_ai.operation.name": "chat", "gen_ai.provider.name": provider.name, "gen_ai.request.model": model}
         with tracing.span(f"chat {model}", {**about, "regie.turn": number}) as span:
-            await self._provider.stream(request.body(max_tokens), request.headers, feed, slow_start=slow_start)
+            await provider.stream(request.body(max_tokens), request.headers, feed, slow_start=slow_start)
             message.end()
             tokens = self._prices.bill(model, message.usage)
             span.set_attribute("gen_ai.response.finish_reasons", [message.stop_reason])
@@ -115,7 +116,9 @@ class Turns:
         fetched = []
         for file_id in files_made(message.content):
             try:
-                file = await self._provider.download(file_id, self._settings.max_body_bytes)
+                file = await self._providers.of(attempt.definition.model).download(
+                    file_id, self._settings.max_body_bytes
+                )
             except ModelError as error:
                 log.warning("a file cannot be fetched", **error.facts(), error_text=error.text)
                 attempt.history.record_omission(Omission(attempt.run.id, Why.FILE_LOST))
