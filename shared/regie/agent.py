@@ -29,6 +29,8 @@ class Agent:
     max_tokens: int | None = None
     """By default 32,000, within the model's limit, and less when a budget is nearly spent."""
     max_turns: int = 12
+    max_cost_usd: float | None = None
+    """What one run may cost. A call that could pass it is not made."""
     show_thinking: bool = False
     output: type[BaseModel] | None = None
     context: Callable[[Context], str | Awaitable[str | None] | None] | None = None
@@ -76,6 +78,10 @@ class Agent:
             return 'context_management is a dict such as {"edits": [{"type": ...}]}'
         if self.output is not None and not (inspect.isclass(self.output) and issubclass(self.output, BaseModel)):
             return "output must be a pydantic model"
+        if self.max_cost_usd is not None and not (
+            type(self.max_cost_usd) in (int, float) and 0 < self.max_cost_usd <= 1e6
+        ):
+            return f"max_cost_usd is a number of dollars above 0, not {self.max_cost_usd!r}"
         if self.disconnect_grace is not None and self.disconnect_grace < 0:
             return "disconnect_grace cannot be negative"
         if self.context is not None and not _takes(self.context, 1):

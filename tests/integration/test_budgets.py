@@ -5,11 +5,13 @@ from datetime import UTC, datetime
 
 import pytest
 
-from regie.testing import Call, Gate, Say, Stall
+from regie.testing import Call, Gate, Raw, Say, Stall, Stop
 from tests.support.api import problem
 from tests.support.crowd import crowd, outcomes
+from tests.support.samples import scan
 from tests.support.waiting import eventually
 
+PROMPT_COUNTS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
 MOST_OUTPUT = 8192 * 25 / 1e6
 """Dollars for the `max_tokens` of the agent "brief". A reservation is a little more, for the prompt."""
 
@@ -26,23 +28,63 @@ def list_price(call):
 @pytest.mark.parametrize("limit", ["daily_budget_usd", "user_daily_budget_usd"])
 def test_50_runs_at_once_against_a_budget_for_five(fleet, model, tag, limit):
     budget, gate = 5.5 * MOST_OUTPUT, Gate()
-    ana = fleet.api(**{limit: budget}, user_max_running=50, user_runs_per_minute=99).acting_for("ana")
+    ana = fleet.api(**{limit: budget}, user_max_running=50, user_max_queued=99, user_max_streams=99).acting_for("ana")
     model.on(tag, *[[gate, "Done."]] * 50)
-    with crowd(fleet, ana, 50, input=tag, agent="brief", mode="background") as responses:
-        assert outcomes(responses).keys() <= {"admitted", limit}
-    eventually(lambda: (now := usage(ana)["now"])["running"] == len(model.requests) == 5 and not now["queued"])
-    assert 5 * MOST_OUTPUT < usage(ana)["now"]["reserved_usd"] <= budget
-    refusal = ana.submit(tag).json()
-    assert (refusal["limit"], refusal["retry_after"]) == (limit, 5)
-
-    gate.set()
-    eventually(lambda: usage(ana)["now"]["running"] == 0)
-    runs = ana.get("/v1/runs", params={"limit": 50}).json()["data"]
-    assert sum(run["status"] == "completed" for run in runs) == len(model.requests) == 5
-    assert {run["error"]["reason"] for run in runs if run["status"] != "completed"} <= {"budget_exceeded"}
+    with crowd(fleet, ana, 50, input=tag, agent="brief") as responses:
+        assert outcomes(responses) == {"admitted": 50}
+        eventually(lambda: usage(ana)["now"]["running"] == len(model.requests) == 5)
+        assert 5 * MOST_OUTPUT < usage(ana)["now"]["reserved_usd"] <= budget
+        last = ana.start("hi", agent="brief")
+        while last.until("queued") != {"position": 46, "reason": "budget"}:
+            pass
+        assert ana.run(last.run_id)["queued"] == {"position": 46, "reason": "budget"}
+        gate.set()
+        assert last.done["status"] == "completed"
+        eventually(lambda: not (now := usage(ana)["now"])["running"] and not now["queued"])
+    runs = ana.get("/v1/runs", params={"limit": 100}).json()["data"]
+    assert [run["status"] for run in runs] == ["completed"] * 51
     now = usage(ana)["now"]
     assert now["reserved_usd"] == 0 and now["spent_usd"] == pytest.approx(sum(r["usage"]["cost_usd"] for r in runs))
-    assert ana.ask("hi").done["status"] == "completed"
+
+
+def test_max_cost_usd_ends_a_run_before_a_call_that_could_pass_it(api, model, tag):
+    model.on(tag, [Call("echo", text="x" * 100, times=1000) for _ in range(45)])
+    stream = api.ask(tag, thread_id=tag, max_cost_usd=2)
+    assert stream.reason == "budget_exceeded" and "max_cost_usd" in stream.of("error")[0]["message"]
+    assert len(model.requests) == 1 and len(stream.of("tool_result")) == 45
+
+
+@pytest.mark.parametrize(("agent", "asked"), [("thrifty", None), ("thrifty", 100), ("plain", 0.05)])
+def test_the_lower_cap_lowers_max_tokens_and_an_answer_that_it_cuts_says_so(api, model, tag, agent, asked):
+    assert api.ask("hi", agent=agent, max_cost_usd=asked).done["status"] == "completed"
+    assert 1000 < model.requests[0].body["max_tokens"] < 0.05 / 25e-6
+    model.on(tag, ["A long ans", Stop("max_tokens")])
+    stream = api.ask(tag, agent=agent, max_cost_usd=asked)
+    assert (stream.reason, stream.text) == ("budget_exceeded", "A long ans")
+
+
+def test_a_large_pdf_of_few_pages_fits_a_small_budget_and_a_stop_on_its_thread_costs_little(fleet, model, tag):
+    ana = fleet.api(user_daily_budget_usd=1).acting_for("ana")
+    first = ana.ask([scan(pages=3, size=4_500_000), {"type": "text", "text": "Read this."}], thread_id=tag)
+    assert first.done["status"] == "completed"
+    model.on(tag, Raw([], then=Stall()))
+    stopped = ana.start(tag, thread_id=tag)
+    eventually(lambda: len(model.requests) == 2)
+    cut = ana.cancel(stopped.run_id)["usage"]
+    prompt = sum(first.done["usage"][name] for name in PROMPT_COUNTS)
+    assert cut["estimated"] and prompt <= sum(cut[name] for name in PROMPT_COUNTS) < prompt + 200
+
+
+def test_server_tools_reserve_for_their_uses(api, model, tag):
+    reserved = {}
+    for agent in ("thinker", "searcher"):
+        model.on(tag, [gate := Gate(), "Done."])
+        stream = api.start(tag, agent=agent)
+        assert gate.reached.wait(20)
+        reserved[agent] = usage(api)["now"]["reserved_usd"]
+        gate.set()
+        stream.finish()
+    assert reserved["searcher"] - reserved["thinker"] == pytest.approx(5 * (0.01 + 10_000 * 6.25e-6), rel=0.05)
 
 
 def test_the_budget_is_checked_again_before_each_call_and_then_refuses_until_midnight(fleet, model, tag):

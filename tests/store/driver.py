@@ -57,8 +57,8 @@ for _, name in ipairs(redis.call('KEYS', '*')) do
 end
 return cjson.encode(dump)
 """
-_DUMPED = """run active log entries timeline outbox ledger thread line unarchived lane rota parked backlog leases alarms
-viewers audience streams"""
+_DUMPED = """run active log entries timeline outbox ledger thread line unarchived lane rota benched held chores backlog
+leases alarms viewers audience streams"""
 
 
 class Refused(Exception):
@@ -120,7 +120,11 @@ class Run:
     in_grace: bool
     has_deadline: bool
     gateways: set[str]
-    suspect: bool
+    held: list[str]
+    grant: int
+    approved: bool
+    detached: bool
+    crashes: dict
     error: str | None
     stop_reason: str | None
     started: bool
@@ -155,7 +159,9 @@ class Snapshot:
     lines: dict = field(default_factory=dict)  # thread: runs, in order
     lanes: dict = field(default_factory=dict)  # (agent, priority, tenant): runs, in order
     rotas: dict = field(default_factory=dict)  # (agent, priority): tenants
-    parked: dict = field(default_factory=dict)  # scope: runs
+    benched: set = field(default_factory=set)  # (agent, priority, tenant)
+    held: dict = field(default_factory=dict)  # line: runs, in order
+    chores: set = field(default_factory=set, compare=False)
     backlogs: dict = field(default_factory=dict)  # agent: runs
     leased: set = field(default_factory=set)
     alarms: set = field(default_factory=set)
@@ -199,9 +205,19 @@ def note(text):
     return steps.Record(jsontext.dumps(Note("", text)))
 
 
-def open_turn(reservation=100, *, prompt_cost=10, output_price=0, max_tokens=1000):
-    prompt = Tokens(input_tokens=1, cost=prompt_cost)
-    return steps.OpenTurn(1, _MODEL, reservation, prompt, output_price, max_tokens)
+def open_turn(reservation=100, *, prompt_cost=10, output_price=0, max_tokens=1000, input_tokens=1, **more):
+    prompt = Tokens(input_tokens=input_tokens, cost=prompt_cost)
+    return steps.OpenTurn(1, _MODEL, reservation, prompt, output_price, max_tokens, **more)
+
+
+def accepted(**limits):
+    """Each limit is its size and what remains of it."""
+    return steps.Accepted(Tokens(cost=10), {name: steps.RateLimit(*told, 0) for name, told in limits.items()})
+
+
+def rate_limited(seconds=_HOUR):
+    """The steps that follow a 429."""
+    return drop_turn(), steps.Retry(Reason.RATE_LIMITED, _MODEL, seconds * 1000)
 
 
 def close_turn(cost):
@@ -367,7 +383,7 @@ class Driver:
             once=idempotency_key and runs.Once(owner.name(idempotency_key), request),
         )
 
-    def claim(self, worker="w1", agents=("a", "b"), *, limit=100, has_suspect=False):
+    def claim(self, worker="w1", agents=("a", "b"), *, limit=100):
         """A lease for each run that the worker is given, in order."""
         models, lease = dict.fromkeys(agents, _MODEL), f"lease{next(self._numbers)}"
         wanted = leases.Claim(
@@ -376,7 +392,6 @@ class Driver:
             lease_ms=self._live.lease_ms,
             models=models,
             limit=limit,
-            has_suspect=has_suspect,
         )
 
         async def claim():
@@ -405,11 +420,11 @@ class Driver:
         lost = self._call(lambda: leases.renew(self._live, [(lease.run, lease.id) for lease in held]))
         return [lease for lease in held if (lease.run, lease.id) in lost]
 
-    def confirm(self, run, pause, viewer=None):
+    def confirm(self, run, pause, viewer=None, *, detached=False):
         """Approves the pause whose `done` was event number `pause`."""
         ruling = runs.Ruling(DecisionRecord("call", True, "key"), jsontext.dumps(Decided(run, "call", True)))
         confirmation = runs.Confirmation(
-            run=run, seq=pause, pending_json=_PENDING, rulings=[ruling], viewer=_viewer_id(viewer)
+            run=run, seq=pause, pending_json=_PENDING, rulings=[ruling], viewer=_viewer_id(viewer), detached=detached
         )
         self._call(lambda: runs.confirm(self._live, confirmation))
 
@@ -424,7 +439,7 @@ class Driver:
         self._call(lambda: viewers.sync(self._live, viewer.gateway, left=[(viewer.id, moving)]))
 
     def sweep(self):
-        self._call(lambda: fleet.sweep(self._live))
+        return self._call(lambda: fleet.sweep(self._live))
 
     # Actions on the database
 
@@ -474,6 +489,8 @@ class Driver:
     def restore(self):
         self._store.archiver = Archiver(self._live, self._store.db)
         self._change(pairing.restore(self._store))
+        unlimited = {"at": 0, "calls": 0, "input": 0, "usual": 0, "buckets": {}}
+        self.redis.set(self._keys.headroom(_MODEL), json.dumps(unlimited))
 
     def pause_tenant(self, tenant, paused=True):
         self._change(tenants.set_tenant_paused(self._store, tenant, paused), archive=False)
@@ -491,6 +508,20 @@ class Driver:
 
     def lapse_gateway(self, gateway):
         self.redis.zadd(self._keys.alive(), {gateway: _LONG_AGO}, xx=True)
+
+    def do_chores(self):
+        """Has all chores fall due, and sweeps."""
+        for chore in self.redis.zrange(self._keys.chores(), 0, -1):
+            self.redis.zadd(self._keys.chores(), {chore: _LONG_AGO})
+        while self.sweep().more:
+            pass
+
+    def age_headroom(self, seconds):
+        state = json.loads(self.redis.get(self._keys.headroom(_MODEL)))
+        self.redis.set(self._keys.headroom(_MODEL), json.dumps(state | {"at": state["at"] - seconds * 1000}))
+
+    def lose_record(self, run):
+        self.redis.delete(self._keys.run(run))
 
     def pass_deadline(self, run):
         self._pass(run, "deadline")
@@ -529,7 +560,10 @@ class Driver:
         return None if page.lost else Page(_events(page.frames), page.last, page.more)
 
     def positions(self, run_ids):
-        return self._wait(viewers.positions(self._live, list(run_ids)))
+        return [position.place for position in self._wait(viewers.positions(self._live, list(run_ids)))]
+
+    def reasons(self, *run_ids):
+        return [position.reason for position in self._wait(viewers.positions(self._live, list(run_ids)))]
 
     def run(self, run):
         return self._run(self.redis.hgetall(self._keys.run(run)))
@@ -580,7 +614,8 @@ class Driver:
         now.lines = {self._threads[name]: ids for name, ids in stored["line"].items()}
         now.lanes = {tuple(name.split(":")): ids for name, ids in stored["lane"].items()}
         now.rotas = {tuple(name.split(":")): set(names) for name, names in stored["rota"].items()}
-        now.parked = {self._scopes[Scope.owner(owner)]: set(ids) for owner, ids in stored["parked"].items()}
+        now.benched = {(*rota.split(), tenant) for tenant, rotas in stored["benched"].items() for rota in rotas}
+        now.held, now.chores = stored["held"], set(stored["chores"].get("", ()))
         now.backlogs = {agent: set(ids) for agent, ids in stored["backlog"].items()}
         now.leased, now.alarms = set(stored["leases"].get("", ())), set(stored["alarms"].get("", ()))
         for gateway, flat in stored["viewers"].items():
@@ -629,7 +664,11 @@ class Driver:
             in_grace="cancel_at" in record,
             has_deadline="deadline" in record,
             gateways=set(record.get("gateways", "").split()),
-            suspect="suspect" in record,
+            held=record.get("held", "").split(),
+            grant=int(record.get("grant", 0)),
+            approved="approved" in record,
+            detached="detached" in record,
+            crashes=json.loads(record.get("crashes_json", "{}")),
             started="started" in record,
             outbox_id=record.get("outbox_id"),
         )

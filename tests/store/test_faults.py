@@ -29,7 +29,7 @@ def raises_at(file, code):
 
 
 def test_a_fault_in_a_script_names_its_line(store):
-    with raises_at("cancel.lua", "ipairs(ids)"):
+    with raises_at("cancel.lua", "ids[seen + 1]"):
         store.script("cancel", 5)
 
 

@@ -42,7 +42,8 @@ MOVES = {
 }
 TIMEOUTS = {"queued": "queue_timeout", "running": "run_timeout", "waiting": "confirm_timeout"}
 DEEP_STATES = (
-    *("parked", "in line", "paused", "confirmed", "taken over", "turn cut", "in grace", "refused", "fenced"),
+    *("parked", "held for a budget", "granted", "benched"),
+    *("in line", "paused", "confirmed", "taken over", "turn cut", "in grace", "refused", "fenced"),
     *("archived twice", "history in both", "rewound an archived run", "erased before its archive", "lost", "expired"),
 )
 
@@ -243,7 +244,7 @@ class Machine(RuleBasedStateMachine):
     def confirm(self, pick, gateway):
         run, viewer = one_of(self.runs("waiting"), pick), self.new_viewer(gateway)
         try:
-            self.store.confirm(run.id, run.seq, viewer)
+            self.store.confirm(run.id, run.seq, viewer, detached=pick % 3 == 0)
         except Refused as refused:
             assert refused.reason.endswith("max_streams")
             self.assert_unchanged()
@@ -398,7 +399,6 @@ class Machine(RuleBasedStateMachine):
         started = [run for run in self.runs("running") if self.before.runs[run.id].status != "running"]
         assert sorted(lease.run for lease in claimed) == [run.id for run in started]
         assert len(started) <= limit
-        assert sum(run.suspect for run in started) <= 1
         for run in started:
             assert run.worker == worker and run.agent in agents and run.tenant not in self.paused_tenants
 
@@ -415,14 +415,17 @@ class Machine(RuleBasedStateMachine):
             verdict = self.store.write(lease, driver.open_turn(), texts=["so far"])
             self.settle()
             assert (verdict == "unwatched") == run.in_grace
+            assert (verdict == "lost") == (self.now.runs[run.id].status == "queued")
             assert (verdict is None) == bool(self.now.runs[run.id].turn)
 
     @with_runs("running")
-    @rule()
-    def compete_for_the_budget(self):
-        for pick, lease in enumerate(self.held()):
+    @rule(one_gives_way=st.booleans())
+    def compete_for_the_budget(self, one_gives_way):
+        for lease in self.held():
             if not self.now.runs[lease.run].turn:
-                self.open_or_close_turn(pick, None)
+                self.open_or_close_turn(self.held().index(lease), None)
+        if one_gives_way and self.held():
+            self.open_or_close_turn(0, 1)
 
     @with_runs("running")
     @rule(pick=picks, tool=st.booleans())
@@ -431,7 +434,7 @@ class Machine(RuleBasedStateMachine):
         run = self.now.runs[lease.run]
         verdict = self.store.write(lease, *([driver.start_tool()] if tool else []), texts=["one", "two"])
         self.settle()
-        assert verdict == ("unwatched" if tool and run.in_grace else None)
+        assert verdict == ("unwatched" if tool and run.in_grace and not run.approved else None)
         assert self.now.runs[run.id].seq == run.seq + 2
 
     @with_runs("running")
@@ -491,6 +494,8 @@ class Machine(RuleBasedStateMachine):
         lease = one_of(self.held(), pick)
         if in_a_turn and not self.now.runs[lease.run].turn:
             self.open_or_close_turn(pick, None)
+        if not self.holds(lease):
+            return
         self.store.lapse_lease(lease.run)
         self.store.sweep()
         self.settle()
@@ -505,11 +510,12 @@ class Machine(RuleBasedStateMachine):
     @rule(pick=picks)
     def time_out(self, pick):
         run = one_of([run for run in self.runs() if run.in_grace or run.has_deadline], pick)
-        (self.store.pass_grace if run.in_grace else self.store.pass_deadline)(run.id)
+        is_abandoned = run.in_grace and not run.approved
+        (self.store.pass_grace if is_abandoned else self.store.pass_deadline)(run.id)
         self.store.sweep()
         self.settle()
         ended = self.now.runs[run.id]
-        expected = ("cancelled", "abandoned") if run.in_grace else ("failed", TIMEOUTS[run.status])
+        expected = ("cancelled", "abandoned") if is_abandoned else ("failed", TIMEOUTS[run.status])
         assert (ended.status, ended.error or ended.stop_reason) == expected
 
     @rule(
@@ -520,18 +526,20 @@ class Machine(RuleBasedStateMachine):
     def set_limit(self, tenant, name, value):
         self.limits[tenant][name] = value
         self.store.set_limits(tenant, **{name: value})
+        self.store.do_chores()
         self.settle()
 
     @rule(tenant=st.sampled_from(TENANTS))
     def pause_or_resume_tenant(self, tenant):
         self.paused_tenants ^= {tenant}
         self.store.pause_tenant(tenant, tenant in self.paused_tenants)
+        self.store.do_chores()
         self.settle()
 
     @rule()
-    def sweep_with_nothing_due(self):
-        self.store.sweep()
-        self.assert_unchanged()
+    def do_chores(self):
+        self.store.do_chores()
+        self.settle()
 
     @invariant()
     def repeat_the_last_call(self):
@@ -568,22 +576,31 @@ class Machine(RuleBasedStateMachine):
             self.reached.add("in line")
 
     def check_queue(self):
-        """A run with a priority is in its backlog, and in its lane or parked. A rota has the tenants with a lane."""
+        """A run with a priority is in its backlog, and in its lane or held. A tenant with a lane gets its turn."""
         queue = [run for run in self.runs() if run.priority]
-        parked = set().union(*self.now.parked.values())
-        lanes = grouped(((run.agent, run.priority, run.tenant), run.id) for run in queue if run.id not in parked)
+        lanes = grouped(((run.agent, run.priority, run.tenant), run.id) for run in queue if not run.held)
         assert self.now.lanes == {lane: sorted(ids) for lane, ids in lanes.items()}
-        assert self.now.parked == grouped((("user", run.tenant, run.user), run.id) for run in queue if run.id in parked)
-        assert self.now.rotas == grouped(((agent, priority), tenant) for agent, priority, tenant in lanes)
+        held = grouped((line, run.id) for run in self.now.runs.values() for line in run.held)
+        assert {line: set(ids) for line, ids in self.now.held.items()} == held
+        assert held.keys() <= self.now.chores and set().union(*held.values()) <= {run.id for run in queue}
+        in_rotas = {(*rota, tenant) for rota, tenants in self.now.rotas.items() for tenant in tenants}
+        assert in_rotas <= lanes.keys() <= in_rotas | self.now.benched
+        for *_, tenant in lanes.keys() - in_rotas:
+            running = len(self.now.statuses.get((("tenant", tenant), "running"), ()))
+            assert tenant in self.paused_tenants or running >= self.limits[tenant]["max_running"]
+            self.reached.add("benched")
         assert self.now.backlogs == grouped((run.agent, run.id) for run in queue)
 
-    def check_parked_runs_have_a_way_out(self):
-        """Their user has a run that is running, or in a lane of the same agent, whose next move lets them in."""
-        for scope, parked in self.now.parked.items():
-            others = [run for run in self.runs() if scope in payers(run) and run.id not in parked]
-            for agent in {self.now.runs[run].agent for run in parked}:
-                assert any(run.status == "running" or (run.priority and run.agent == agent) for run in others)
-            self.reached.add("parked")
+    def check_held_runs_have_a_way_out(self):
+        """Some other run's next move lets them in: one of their user's, or one that has a reservation."""
+        for run in self.runs("queued"):
+            if run.held and run.held[0].startswith("limit"):
+                others = [one for one in self.runs() if payers(one) == payers(run) and one.held != run.held]
+                assert any(one.status == "running" or (one.priority and one.agent == run.agent) for one in others)
+                self.reached.add("parked")
+            elif run.held:
+                assert self.now.reserved["tenant", run.tenant] > 0
+                self.reached.add("held for a budget")
 
     def check_leases(self):
         running = {run.id for run in self.runs("running")}
@@ -603,7 +620,10 @@ class Machine(RuleBasedStateMachine):
         reserved, spent = Counter(), Counter()
         for run in self.now.runs.values():
             assert not run.turn or run.status == "running"
-            reserved.update(dict.fromkeys(accounts(run), run.turn.reservation if run.turn else 0))
+            reserved.update(dict.fromkeys(accounts(run), run.turn.reservation if run.turn else run.grant))
+            assert not run.grant or (not run.turn and not run.held and run.status in ("queued", "running"))
+            if run.grant and run.status == "queued":
+                self.reached.add("granted")
         for (tenant, user, what), amount in self.billed.items():
             if what == "cost":
                 spent.update(dict.fromkeys([("fleet",), *scopes(tenant, user)], amount))
@@ -617,7 +637,9 @@ class Machine(RuleBasedStateMachine):
             assert run.gateways == {viewer.gateway for viewer in watching}
             for scope in payers(run):
                 assert {viewer.id for viewer in watching} <= self.now.streams.get(scope, set())
-            assert run.in_grace == (run.status in ("queued", "running") and not run.background and not watching)
+            assert run.in_grace == (
+                run.status in ("queued", "running") and not (run.background or run.detached or watching)
+            )
             if run.in_grace:
                 self.reached.add("in grace")
         assert set().union(*self.now.streams.values()) == {viewer.id for viewer in self.seats}

@@ -2,7 +2,8 @@
 
 import pytest
 
-from tests.store.driver import Refused, Viewer, close_turn, complete, open_turn, pause, say
+from regie.live.steps import Cleared, Confined, Draft, OnTrial
+from tests.store.driver import Refused, Viewer, close_turn, complete, open_turn, pause, say, start_tool
 
 
 def viewer(name):
@@ -58,13 +59,10 @@ def test_runs_that_a_worker_could_take_at_once_do_not_count_as_queued(store):
 
 def test_a_claim_goes_by_priority_and_then_by_age(store):
     displaced = start(store, viewer=viewer("v1"))
-    suspect = start(store)
-    crash(store, suspect)
-    crash(store, *store.claim())
     background = store.admit()
     older, newer = store.admit(viewer=viewer("v2")), store.admit(viewer=viewer("v3"))
     crash(store, displaced)
-    assert claimed(store) == [suspect.run, displaced.run, older, newer, background]
+    assert claimed(store) == [displaced.run, older, newer, background]
 
 
 @pytest.mark.parametrize("limit", [1, 5])
@@ -108,6 +106,7 @@ def test_a_run_that_is_parked_or_in_line_has_its_position_there(store):
     parked = [store.admit(user="ann") for _ in range(2)]
     store.claim()
     assert store.positions([*in_line, *parked, "unknown"]) == [0, 1, 2, 1, 2, 0]
+    assert store.reasons(*in_line[:2], parked[0], "unknown") == ["none", "thread", "limit", "lost"]
 
 
 # Reading
@@ -215,27 +214,74 @@ def test_a_renewed_lease_is_not_taken_over(store):
     assert store.renew([renewed, lapsed]) == [lapsed]
 
 
-@pytest.mark.parametrize(("in_a_turn", "until_suspect", "until_failed"), [(False, 2, 3), (True, 4, 6)])
-def test_a_run_is_blamed_less_for_crashes_during_a_model_call(store, in_a_turn, until_suspect, until_failed):
-    run, suspected = store.admit(), []
-    for _ in range(until_failed):
+def test_a_crash_counts_against_the_phase_that_a_run_was_in_until_it_is_cleared(store):
+    run = store.admit()
+    for steps in ([], [open_turn()], [start_tool()], [start_tool()], [Confined()], [Cleared("start"), open_turn()]):
         [lease] = store.claim()
-        if in_a_turn:
-            store.write(lease, open_turn())
+        store.write(lease, *steps)
         crash(store, lease)
-        suspected.append(store.run(run).suspect)
-    assert suspected.index(True) + 1 == until_suspect
-    assert store.run(run).error == "worker_crashed"
+    assert {phase: its["count"] for phase, its in store.run(run).crashes.items()} == {"model": 2, "tools": 2}
 
 
-def test_a_worker_is_given_one_suspect_at_a_time(store):
-    first, second = store.admit(), store.admit()
-    for _ in range(2):
-        crash(store, *store.claim())
-    innocent = store.admit()
-    assert claimed(store) == [first, innocent]
-    assert claimed(store, has_suspect=True) == []
-    assert claimed(store, worker="w2") == [second]
+def test_only_a_run_that_crashes_twice_on_trial_alone_is_guilty(store):
+    run, errors = store.admit(), []
+    for crowd in (50, 50, 50, 7, 1, 1):
+        [lease] = store.claim()
+        store.write(lease, Confined(), OnTrial("tools", crowd), start_tool())
+        crash(store, lease)
+        errors.append(store.run(run).error)
+    assert errors == [None] * 5 + ["worker_crashed"]
+
+
+def test_an_approved_call_starts_and_ends_with_nobody_watching_and_then_the_run_is_abandoned(store):
+    lease = start(store, viewer=viewer("v1"), grace=False)
+    store.write(lease, pause())
+    store.leave(viewer("v1"))
+    store.confirm(lease.run, 2, viewer("v2"))
+    store.leave(viewer("v2"))
+    store.sweep()
+    [lease] = store.claim()
+    assert store.write(lease, start_tool()) is None
+    store.sweep()
+    assert store.write(lease, open_turn()) == "unwatched"
+    store.sweep()
+    assert store.run(lease.run).stop_reason == "abandoned"
+
+
+def test_a_run_whose_record_is_missing_is_dropped_and_reported_and_holds_up_nobody(store):
+    first, behind, other = store.admit(thread="t"), store.admit(thread="t"), store.admit("zeta")
+    store.lose_record(first)
+    assert claimed(store) == [other]
+    assert store.sweep().dropped == [first]
+    store.do_chores()
+    assert claimed(store) == [behind]
+
+
+def test_an_interrupt_of_a_long_line_stops_the_active_run_at_once_and_starts_none_of_the_others(store):
+    active = start(store, thread="t")
+    waiting = [store.admit(thread="t") for _ in range(60)]
+    last = store.admit(thread="t", if_busy="interrupt")
+    assert (store.run(active.run).status, store.run(waiting[-1]).status, claimed(store)) == ("cancelled", "queued", [])
+    store.do_chores()
+    assert {store.run(run).status for run in waiting} == {"cancelled"} and claimed(store) == [last]
+
+
+def test_a_users_runs_for_an_agent_with_no_worker_do_not_hold_up_their_others(store):
+    store.set_limits("acme", user_max_running=1, user_max_queued=99)
+    running = start(store, user="ann")
+    for _ in range(25):
+        store.admit(user="ann", agent="b")
+    wanted = store.admit(user="ann")
+    assert claimed(store) == []
+    store.write(running, complete())
+    assert claimed(store, agents=["a"]) == [wanted]
+
+
+def test_a_cancel_keeps_the_text_of_drafts_and_what_came_after(store):
+    lease = start(store)
+    store.write(lease, open_turn(), say("one "), Draft("one "), say("two "), Draft("two "), texts=["three"])
+    store.cancel(lease.run)
+    assert '"one two three"' in store.snapshot().entries[lease.run][-1] and not store.redis.keys("*draft*")
 
 
 # Money
@@ -256,12 +302,3 @@ def test_a_turn_that_is_cut_short_is_billed_by_an_estimate(store, characters, se
     assert usage["estimated"] and least <= usage["output_tokens"] <= most
     ledger = store.snapshot()
     assert (ledger.spent["tenant", "acme"], ledger.reserved["tenant", "acme"]) == (7 + 2 * usage["output_tokens"], 0)
-
-
-def test_a_reservation_holds_the_budget_until_its_turn_is_settled(store):
-    store.set_limits("acme", user_daily_budget=150)
-    first, second = start(store, user="ann"), start(store, user="ann")
-    assert store.write(first, open_turn(100)) is None
-    assert store.write(second, open_turn(100)) == "user_daily_budget_usd"
-    store.write(first, close_turn(30))
-    assert store.write(second, open_turn(100)) is None

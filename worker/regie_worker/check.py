@@ -13,6 +13,7 @@ from regie.settings import Settings
 from regie.wire import jsontext
 from regie.wire.history import PAUSED, Answer, Block, Entry, Question, Returned, text_block
 from regie_worker.model.definition import Definition
+from regie_worker.model.estimates import Estimator
 from regie_worker.model.failures import ModelError
 from regie_worker.model.message import MessageBuilder
 from regie_worker.model.prices import Prices
@@ -33,6 +34,7 @@ class Conversation:
 
     definition: Definition
     provider: Provider
+    estimator: Estimator
     prices: Prices
     say: Say
     entries: list[Entry] = field(default_factory=list)
@@ -72,18 +74,26 @@ class Conversation:
     async def _call(self, run: str, *, tools_off: bool) -> Answer:
         definition, message = self.definition, MessageBuilder(lambda _: None, lambda *_: None, lambda _: None)
         request = definition.request(self.entries, tools_off=tools_off)
+        estimate = sum(await self.estimator.prompt(request, definition.model))
         await self.provider.stream(request.body(min(definition.max_tokens, _MAX_TOKENS)), request.headers, message.feed)
         message.end()
         self.bills.append(bill := self.prices.bill(definition.model, message.usage))
         read, written = bill.cache_read_input_tokens, bill.cache_creation_input_tokens
         prompt = bill.input_tokens + read + written
         self.say(
-            f"          call {len(self.bills)}: prompt estimated at {request.prompt_tokens:,} tokens, "
-            f"reported as {prompt:,}{' (ABOVE the estimate)' if prompt > request.prompt_tokens else ''}; "
+            f"          call {len(self.bills)}: prompt estimated at {estimate:,} tokens, "
+            f"reported as {prompt:,}{' (ABOVE the estimate)' if prompt > estimate else ''}; "
             f"cache read {read:,}, written {written:,}; output {bill.output_tokens:,}; ${bill.cost / NANO:.4f}"
         )
         return Answer(
-            run, message.content, message.stop_reason, request.definition, definition.features, [], message.container
+            run,
+            message.content,
+            message.stop_reason,
+            request.definition,
+            definition.features,
+            [],
+            message.container,
+            tokens=message.context_tokens,
         )
 
 
@@ -101,7 +111,7 @@ async def check(settings: Settings, agents: Sequence[Agent], say: Say) -> bool:
                 say(f"\n{own.agent.name}: FAILED, because its MCP servers do not answer.")
                 worked = False
                 continue
-            conversation = Conversation(definition, providers.of(definition.model), prices, say)
+            conversation = Conversation(definition, providers.of(definition.model), Estimator(providers), prices, say)
             worked &= await _converse(conversation)
             spent += sum(bill.cost for bill in conversation.bills)
     say(f"\n{'Everything worked' if worked else 'Something FAILED'}. It cost ${spent / NANO:.4f}.")

@@ -62,7 +62,7 @@ async def serve(
         presence, flusher = Presence(leasing, "worker", max_runs), Flusher(writing)
         runner = Runner(store, definitions, Turns(providers, prices, settings), stop)
         arq = ArqWorker(store.live, presence.id, flusher, runner, models=models, slots=max_runs)
-        renewal = Renewal(leasing, arq.held)
+        renewal = Renewal(leasing, arq.held, flusher.can_write)
         if probe:
             await _answer_probes(probe, stack)
 

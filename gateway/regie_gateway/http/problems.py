@@ -78,7 +78,9 @@ def _view(error: Exception) -> ProblemView:
         case RefusedError(refusal=refusal):
             detail = refusal.limit and f"The limit {refusal.limit} has been reached. Retry in {refusal.retry_after} s."
             if detail and "budget" in detail:
-                detail += " What is left must cover a model call's worst case, which grows with the agent's max_tokens."
+                detail += (
+                    " What is unspent must cover a model call's worst case, which grows with the agent's max_tokens."
+                )
             return Problem(refusal.code, detail, limit=refusal.limit, retry_after=refusal.retry_after).view
         case RequestValidationError():
             faults = [

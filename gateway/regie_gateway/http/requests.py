@@ -128,8 +128,11 @@ class RunRequest(Body):
     rewind_to: TrimmedName | None = None
     system: System | None = None
     metadata: Attributes | None = None
-    # Left out when false, so that a request has the same digest for its Idempotency-Key in every release.
+    # These are left out when unset, so that a request has the same digest for its Idempotency-Key in every release.
     store: bool = Field(default=False, exclude_if=operator.not_, description="Keep the input of a run with no thread.")
+    max_cost_usd: float | None = Field(
+        default=None, gt=0, le=1e6, exclude_if=operator.not_, description="It can only lower the agent's own cap."
+    )
 
     @model_validator(mode="after")
     def _rewind_needs_a_thread(self) -> Self:

@@ -16,7 +16,7 @@ Model = TypeVar("Model", bound=BaseModel)
 
 _FETCHED = ("", "application", "application/*", "application/octet-stream", "text/plain", media.PDF)
 """What a document at an address may be said to be."""
-_OPTIONS = ("metadata", "disconnect_grace", "if_busy", "system")
+_OPTIONS = ("metadata", "disconnect_grace", "if_busy", "system", "max_cost_usd")
 
 
 class Camel(BaseModel):

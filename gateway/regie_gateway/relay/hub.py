@@ -17,7 +17,6 @@ from regie.runtime.retry import TICK
 from regie_gateway.relay.viewer import Viewer
 
 _HEARTBEAT = b": ping\n\n"
-_AT_ONCE = 500
 
 
 class Hub:
@@ -64,7 +63,10 @@ class Hub:
     def relay(self, message: bytes) -> None:
         for run_id, after, last, frames in viewers.appends(message):
             for viewer in self._by_run.get(run_id, ()):
-                viewer.offer(int(after), int(last), frames)
+                if frames:
+                    viewer.offer(int(after), int(last), frames)
+                else:
+                    viewer.may_wait = True
 
     def resync(self) -> None:
         """Have every viewer read the log, and Redis count them anew: messages may have been missed."""
@@ -91,7 +93,7 @@ class Hub:
 
     async def report(self) -> None:
         gateway = self._presence.id
-        while left := self._left[:_AT_ONCE]:
+        while left := self._left[:]:
             await viewers.sync(self._live, gateway, left=left)
             del self._left[: len(left)]
         if self._needs_resync:
@@ -115,7 +117,7 @@ class Hub:
                 self._catch_up()
             quiet = self._keep_alive()
             with suppress(RedisError):
-                await self._tell_positions([one for one in quiet if one.position == 0 or tick % 4 == 0])
+                await self._tell_positions([one for one in quiet if not one.told or tick % 4 == 0])
 
     def _keep_alive(self) -> list[Viewer]:
         """Send the heartbeats that are due. Returns the viewers that heard nothing in this tick and may be queued."""
@@ -127,19 +129,16 @@ class Hub:
             if now - since >= every - TICK:
                 self._heard[viewer] = cursor, now
                 viewer.aside(_HEARTBEAT)
-            if viewer.counted and viewer.position is not None:
+            if viewer.counted and viewer.may_wait:
                 quiet.append(viewer)
         return quiet
 
     async def _tell_positions(self, queued: list[Viewer]) -> None:
-        for start in range(0, len(queued), _AT_ONCE):
-            batch = [(viewer, viewer.cursor) for viewer in queued[start : start + _AT_ONCE]]
-            positions = await viewers.positions(self._live, [viewer.run_id for viewer, _ in batch])
-            for (viewer, cursor), position in zip(batch, positions, strict=True):
-                if not position:
-                    viewer.position = None
-                elif position != viewer.position and viewer.cursor == cursor:
-                    viewer.tell_position(position)
+        cursors = [viewer.cursor for viewer in queued]
+        positions = await viewers.positions(self._live, [viewer.run_id for viewer in queued])
+        for viewer, cursor, position in zip(queued, cursors, positions, strict=True):
+            if viewer.cursor == cursor:
+                viewer.tell_position(position)
 
     def _catch_up(self) -> None:
         for viewer in self._heard:

@@ -6,7 +6,7 @@ from redis.exceptions import RedisError
 
 from regie.live import Live, viewers
 from regie.live.records import LOST_EVENTS
-from regie.live.viewers import ViewerId
+from regie.live.viewers import Position, ViewerId
 from regie.runtime.retry import TICK
 from regie.wire.events import Done, Error, Queued, Usage
 from regie.wire.reasons import Reason
@@ -31,8 +31,10 @@ class Viewer:
         self.dismissed = False
         self.resumable = True
         """Whether its client comes back by itself when the stream is ended early."""
-        self.position: int | None = None
-        """Its last known place in the queue, 0 if none yet, and None once the run is under way."""
+        self.may_wait = False
+        """Whether its run may be queued."""
+        self.told: Queued | None = None
+        """What it was last told of that wait."""
         self._live = live
         self._buffer = bytearray()
         self._waiter: asyncio.Future[None] | None = None
@@ -55,9 +57,13 @@ class Viewer:
         self._wake()
         return True
 
-    def tell_position(self, position: int) -> None:
-        if self.cursor > 0 and self.aside(Queued(position).encode().encode()):  # `run` is always first.
-            self.position = position
+    def tell_position(self, position: Position) -> None:
+        if not (event := position.event()):
+            self.may_wait, self.told = False, None
+            if position.reason == "lost":
+                self.fall_behind()
+        elif event != self.told and self.cursor > 0 and self.aside(event.encode().encode()):  # `run` is always first.
+            self.told = event
 
     def fall_behind(self) -> None:
         self.behind = True

@@ -6,7 +6,9 @@ from fastapi import Query, Response
 from msgspec import UNSET
 
 from regie.live import runs as live_runs
+from regie.live import viewers
 from regie.store import runs
+from regie.wire.states import Status
 from regie.wire.views import Page, RunView
 from regie_gateway.http import guard
 from regie_gateway.http.context import CurrentContext
@@ -53,6 +55,8 @@ async def get_run(run_id: str, context: CurrentContext) -> Response:
     view = run.view()
     if run.store:
         view.input = await runs.get_input(context.store, run) or UNSET
+    if run.status is Status.QUEUED:
+        view.queued = (await viewers.positions(context.live, [run.id]))[0].event() or UNSET
     return reply(view)
 
 

@@ -111,7 +111,9 @@ def _new_run(context: RequestContext, wanted: RunRequest, agent: AgentInfo, bloc
         store=wanted.store,
         background=wanted.mode == "background",
         grace=round(grace * 1000),
-        brief_json=jsontext.dumps(Brief(caller.claims, wanted.system, context.request_id, tracing.traceparent())),
+        brief_json=jsontext.dumps(
+            Brief(caller.claims, wanted.system, context.request_id, tracing.traceparent(), wanted.max_cost_usd)
+        ),
         metadata_json=jsontext.dumps(wanted.metadata or {}),
         status=Status.QUEUED,
     )
@@ -122,7 +124,7 @@ async def _admit(context: RequestContext, admission: Admission) -> Joined:
     if admission.run.background:
         return Joined(await runs.admit(context.live, admission), None)
     with context.gateway.hub.adding(admission.run.id, 0) as viewer:
-        admission.viewer, viewer.position = viewer.id, 0
+        admission.viewer, viewer.may_wait = viewer.id, True
         run_id = await runs.admit(context.live, admission)
     if run_id != viewer.run_id:
         context.gateway.hub.release(viewer)

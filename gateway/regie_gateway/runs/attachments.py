@@ -11,6 +11,9 @@ from regie.wire.history import Block, Question
 from regie_gateway.http.context import RequestContext
 from regie_gateway.http.problems import Problem
 
+_INLINE_BYTES = 32 * 1024
+"""A longer message waits in the database, so that a full queue takes little of Redis."""
+
 
 async def take_in(
     context: RequestContext, agent: AgentInfo, run: Run, blocks: list[Block], label: str | None
@@ -25,7 +28,7 @@ async def take_in(
         except UnfitError as unfit:
             raise Problem("invalid_request", f"input.{place}: {unfit}.") from None
         _check_sums([*referenced, *(file for file, _ in gathered.files)])
-    return gathered.shrink(Question(run.id, content, label)), gathered.files
+    return gathered.shrink(Question(run.id, content, label), _INLINE_BYTES), gathered.files
 
 
 async def _referenced(context: RequestContext, blocks: list[Block]) -> list[File]:

@@ -4,7 +4,7 @@ from regie.live import runs
 from regie.live.records import DecisionRecord, RefusedError, Run
 from regie.live.runs import Confirmation, Ruling
 from regie.store import files
-from regie.store.content import NewFiles
+from regie.store.content import INLINE_BYTES, NewFiles
 from regie.wire import jsontext
 from regie.wire.digests import digest
 from regie.wire.events import PendingCall
@@ -46,12 +46,16 @@ async def _answer(context: RequestContext, run: Run, entries: list[Decided], ans
             DecisionRecord(
                 one.id, one.approve, caller.key, caller.owner.user, tools[one.id], answer=answer, after=run.seq
             ),
-            jsontext.dumps(gathered.shrink(one)),
+            jsontext.dumps(gathered.shrink(one, INLINE_BYTES // len(entries))),
         )
         for one in entries
     ]
     await files.add_results(context.store, run.id, gathered.files)
-    confirmation = Confirmation(run=run.id, seq=run.seq, pending_json=run.pending_json, rulings=rulings)
+    is_its_user = run.user is not None and caller.owner.user == run.user
+    detached = not is_its_user or any(call.approver == "backend" for call in run.pending)
+    confirmation = Confirmation(
+        run=run.id, seq=run.seq, pending_json=run.pending_json, rulings=rulings, detached=detached
+    )
     try:
         if not watched:
             await runs.confirm(context.live, confirmation)
@@ -63,7 +67,7 @@ async def _answer(context: RequestContext, run: Run, entries: list[Decided], ans
         if all(decision.answer != answer for decision in (await context.run(run.id)).decisions):
             await files.discard(context.store, gathered.files)
         raise
-    viewer.cursor, viewer.behind, viewer.position = run.seq, True, 0
+    viewer.cursor, viewer.behind, viewer.may_wait = run.seq, True, True
     return Joined(run.id, viewer)
 
 

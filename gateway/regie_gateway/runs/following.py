@@ -33,7 +33,7 @@ async def watch(context: RequestContext, run_id: str, after: int | None) -> Join
     if status is None:
         hub.release(viewer)
         return Joined(run.id, None)
-    viewer.behind, viewer.position = True, 0 if status is Status.QUEUED else None
+    viewer.behind, viewer.may_wait = True, status is Status.QUEUED
     return Joined(run.id, viewer)
 
 

@@ -23,6 +23,7 @@ class RunOptions(TypedDict, total=False):
     system: str | None
     metadata: Mapping[str, Any] | None
     store: bool
+    max_cost_usd: float | None
     idempotency_key: str | None
 
 

@@ -186,6 +186,7 @@ def _traits(metadata: Iterable[tuple[str, str]], agent: str | None, owner: str |
 
 def _row(run: Run) -> dict[str, Any]:
     row = {column: getattr(run, name) for name, column in _COLUMNS.items()}
+    row["background"] |= run.detached
     return row | {column: (at := getattr(run, name)) and run.in_us(at) for name, column in _TIMES.items()}
 
 

@@ -59,9 +59,16 @@ async def depart(live: Live, process_id: str) -> None:
     await live.script("heartbeat", {"id": process_id, "gone": True}, bool)
 
 
-async def sweep(live: Live) -> bool:
-    """Act on lapsed leases, graces and deadlines. Returns whether there is more to do."""
-    return await live.script("sweep", None, bool)
+class Swept(Struct):
+    more: bool
+    """Whether there is more to do."""
+    dropped: list[str] = []
+    """Runs that were taken out of the queue because their records are missing."""
+
+
+async def sweep(live: Live) -> Swept:
+    """Act on lapsed leases, graces and deadlines, and do the chores that are due."""
+    return await live.script("sweep", None, Swept)
 
 
 async def claim_duty(live: Live, name: str, every: float) -> bool:

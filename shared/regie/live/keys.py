@@ -53,6 +53,7 @@ class Keys:
         self.entries = key("entries")  # (run) list: its part of the history, from its question on
         self.log = key("log")  # (run) stream: frames, under the number of the last in each entry
         self.text = key("text")  # (run) string: the text of its finished turns
+        self.draft = key("draft")  # (run) string: the text of its open turn, but for the last few seconds
         self.timeline = key("timeline")  # (run) list: what happened when, for operators
         self.active = key("active")  # (scope, status) set: runs that have not ended
         self.alarms = key("alarms")  # sorted set: runs by their next deadline
@@ -68,12 +69,21 @@ class Keys:
         self.lane = key("lane")  # (agent, priority, tenant) sorted set: runs by creation
         self.rota = key("rota")  # (agent, priority) sorted set: tenants by when they were last served
         self.served = key("served")  # hash: when each tenant last had a run started
-        self.parked = key("parked")  # (owner) sorted set: runs held back by their user's limit
+        self.benched = key("benched")  # (tenant) set: the rotas that it has left while it may start no run
+        self.held = key("held")  # (line) sorted set: runs that a user's limit, a budget or the provider holds back
+        self.parked = key("parked")  # (owner) set: the agents whose runs their limit holds back
         self.backlog = key("backlog")  # (agent) sorted set: runs by when they began to wait
         self.wake = key("wake")  # (agent or worker) list: tokens that idle workers block on
         self.leases = key("leases")  # sorted set: running runs by when their lease lapses
         self.claimed = key("claimed")  # (lease) string: what that claim took, should its reply be lost
-        self.backoff = key("backoff")  # (model) string: exists while the provider wants a rest
+        self.chores = key("chores")  # sorted set: work for the sweep, by when it is due
+        self.dropped = key("dropped")  # set: runs whose records were found missing, until a process has logged them
+
+        # The provider
+        self.backoff = key("backoff")  # (pause) string: exists while that pause lasts
+        self.failing = key("failing")  # (pause) set: who has failed under it; (model) string: someone has, lately
+        self.headroom = key("headroom")  # (model) string: what is left of its rate limits
+        self.paced = key("paced")  # (agent) string: exists while its background runs wait for headroom
 
         # Processes
         self.processes = key("processes")  # hash: what each gateway and worker last said of itself

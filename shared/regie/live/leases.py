@@ -16,9 +16,8 @@ class Claim(Struct, kw_only=True):
     lease: str
     lease_ms: int
     models: Mapping[str, str]
-    """The worker's agents, each with its model."""
+    """The worker's agents, each with its model; or with "", if that is known only once the run has begun."""
     limit: int
-    has_suspect: bool
 
 
 class Claimed(Struct):
@@ -40,12 +39,12 @@ class Write(NamedTuple):
 class Verdict(Struct, frozen=True):
     """Why a write, or one step of it, was not applied.
 
-    `lost`: the lease is gone. `unwatched`: the run has no viewer. `backoff`: the provider wants a rest.
+    `lost`: the lease is gone, also when the run is held back in the queue. `unwatched`: the run has no viewer.
     `over_budget`: `detail` names the budget. `error`: `detail` names the fault in the script.
-    `lowered` is no refusal: the turn is open, with `detail` as its `max_tokens`.
+    `lowered` by a budget and `capped` by `max_cost` are no refusals: the turn is open, with `detail` as `max_tokens`.
     """
 
-    kind: Literal["lost", "unwatched", "backoff", "over_budget", "lowered", "error"]
+    kind: Literal["lost", "unwatched", "over_budget", "lowered", "capped", "error"]
     detail: str = ""
     place: int = 0
 

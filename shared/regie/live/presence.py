@@ -60,7 +60,7 @@ class Presence:
                     if await self.heartbeat(used()):
                         on_forgotten()
                     next_heartbeat = time.monotonic() + self._heartbeat_every
-                more = await fleet.sweep(self._live)
+                more = await self._sweep()
             except ScriptError:
                 log.exception("a sweep failed")
                 more = False
@@ -90,6 +90,12 @@ class Presence:
     async def depart(self) -> None:
         with suppress(RedisError):  # Then the lease lapses by itself.
             await fleet.depart(self._live, self.id)
+
+    async def _sweep(self) -> bool:
+        swept = await fleet.sweep(self._live)
+        for run_id in swept.dropped:
+            log.error("a run's record is missing, so it is dropped", run_id=run_id)
+        return swept.more
 
     async def _subscribe(self, on_message: Callable[[bytes], None], on_subscribed: Callable[[], None]) -> None:
         """Listen until several heartbeats go without their echo. A former master would still answer a ping."""

@@ -5,7 +5,7 @@ Times are milliseconds on Redis's clock, or microseconds if their name ends in `
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 from msgspec import Struct
@@ -70,6 +70,7 @@ class Brief(Struct, frozen=True, omit_defaults=True):
     system: str | None = None
     request_id: str | None = None
     traceparent: str | None = None
+    max_cost_usd: float | None = None
 
 
 class Tokens(Struct, frozen=True):
@@ -106,6 +107,19 @@ class DecisionRecord(Struct, frozen=True, omit_defaults=True):
     at: int = 0
     answer: str | None = None
     after: int | None = None
+
+
+Phase = Literal["start", "model", "tools"]
+
+
+class Crashes(Struct, frozen=True):
+    """The workers that died while a run was in one phase, since it last came through that phase."""
+
+    count: int = 0
+    crowd: int | None = None
+    """How many runs were on trial together at the last."""
+    alone: int = 0
+    """How many died while it was on trial alone."""
 
 
 class Milestone(NamedTuple):
@@ -163,8 +177,13 @@ class Run(Tokens, frozen=True, kw_only=True, omit_defaults=True):
     priority: str | None = None
     enqueued: int | None = None
     wait_until: int | None = None
-    blame: int = 0
-    suspect: bool = False
+    held: str | None = None
+    needs: int | None = None
+    """The reservation that it waits for."""
+    grant: int | None = None
+    """What is set aside for its next call, on `grant_day`."""
+    grant_day: int | None = None
+    crashes_json: str = "{}"
 
     # On a worker
     worker: str | None = None
@@ -178,6 +197,11 @@ class Run(Tokens, frozen=True, kw_only=True, omit_defaults=True):
     verdict_detail: str | None = None
     turn_json: str | None = None
     answering: bool = False
+    phase: str | None = None
+    trial: int | None = None
+    """How many runs are on trial together, if it is among them."""
+    paced: int | None = None
+    """The input tokens that its claim drew from the provider's limits."""
 
     # Its viewers
     gateways: str | None = None
@@ -185,6 +209,11 @@ class Run(Tokens, frozen=True, kw_only=True, omit_defaults=True):
     """The end of its grace, while it has no viewer."""
     hold_until: int | None = None
     """No grace ends before this, since a viewer is moving to another gateway."""
+
+    detached: bool = False
+    """It needs no viewer, since someone other than its user answered its pause."""
+    approved: bool = False
+    """It has a call that was approved and has not ended, which runs whoever leaves."""
 
     # Its outcome
     stop_reason: str | None = None
@@ -211,6 +240,10 @@ class Run(Tokens, frozen=True, kw_only=True, omit_defaults=True):
     def decisions(self) -> list[DecisionRecord]:
         return msgspec.json.decode(self.decisions_json, type=list[DecisionRecord])
 
+    @property
+    def crashes(self) -> dict[Phase, Crashes]:
+        return msgspec.json.decode(self.crashes_json, type=dict[Phase, Crashes])
+
     def in_us(self, milliseconds: int) -> int:
         """A time of this run in microseconds. In the millisecond of its creation, it does not come before that."""
         return max(milliseconds * 1000, min(self.created_us, milliseconds * 1000 + 999))
@@ -230,7 +263,7 @@ class Run(Tokens, frozen=True, kw_only=True, omit_defaults=True):
             error=Error(self.error, Reason(self.error).message) if self.error else None,
             pending=self.pending,
             decisions=[DecisionView(one.id, one.approve, one.key, one.user, moment(one.at)) for one in self.decisions],
-            background=self.background,
+            background=self.background or self.detached,
             metadata=self.metadata,
             created_at=moment(self.created_us / 1000),
             started_at=moment(self.started) if self.started else None,

@@ -7,12 +7,14 @@ import msgspec
 from msgspec import Struct
 
 from regie.live import Live
+from regie.live.keys import Scope
 from regie.live.records import DecisionRecord, Milestone, Refusal, RefusedError, Run
 from regie.live.viewers import ViewerId
 from regie.runtime.batches import batched
+from regie.wire.states import TRANSITIONS
 
-_AT_ONCE = 50
-"""Runs to cancel or erase in one script call, during which Redis serves nobody else."""
+_AT_ONCE = 25
+"""About as many runs as one call of a script has the time to cancel or erase."""
 
 
 class Once(Struct, frozen=True):
@@ -49,6 +51,7 @@ class Confirmation(Struct, kw_only=True):
     seq: int
     pending_json: str
     rulings: list[Ruling]
+    detached: bool = False
     viewer: ViewerId | None = None
 
 
@@ -90,18 +93,34 @@ async def timeline(live: Live, run_id: str) -> list[Milestone]:
 
 async def cancel(live: Live, run_ids: Sequence[str]) -> int:
     """Cancel runs in the order given. Returns how many of them had not ended yet."""
-    return sum([await live.script("cancel", batch, int) for batch in batched(run_ids, _AT_ONCE)])
+    total = done = 0
+    while done < len(run_ids):
+        cancelled, seen = await live.script("cancel", run_ids[done : done + _AT_ONCE], tuple[int, int])
+        total, done = total + cancelled, done + seen
+    return total
+
+
+async def forget(live: Live, lost: Sequence[Run]) -> None:
+    """Have runs whose records are gone count against no limit."""
+    await live.pipeline(
+        ("SREM", live.keys.active(scope, status), run.id)
+        for run in lost
+        for scope in (Scope.tenant(run.tenant), Scope.owner(run.owner), Scope.agent(run.agent))
+        for status in TRANSITIONS
+    )
+    await live.pipeline(("ZREM", live.keys.backlog(run.agent), run.id) for run in lost)
 
 
 async def erase(live: Live, run_ids: Sequence[str]) -> None:
     """Cancel and erase runs."""
     for batch in batched(run_ids, _AT_ONCE):
-        await live.script("erase", {"runs": batch}, bool)
+        while await live.script("erase", {"runs": batch}, bool):
+            pass
 
 
 async def erase_thread(live: Live, thread: str) -> None:
     """Cancel and erase all that Redis has of a thread, but for the logs of its archived runs."""
-    while await live.script("erase", {"runs": (), "thread": thread}, bool):
+    while await live.script("erase", {"thread": thread}, bool):
         pass
 
 

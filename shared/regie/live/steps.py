@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from regie.live.records import Tokens
+from regie.live.records import Phase, Tokens
 from regie.wire.reasons import Reason
 from regie.wire.states import Status
 
@@ -32,10 +32,31 @@ class OpenTurn(Step, tag="open_turn"):
     max_tokens: int
     least_max_tokens: int | None = None
     """How far a budget that is nearly spent may lower `max_tokens`, and with it the reservation."""
+    max_cost: int | None = None
+    """What the whole run may cost."""
+    again: bool = False
+    """It follows a failed call, after which the run has waited by itself."""
 
 
-class PromptCounted(Step, tag="prompt_counted"):
+class RateLimit(Struct):
+    """One of the provider's limits for a minute, which is full again in so many milliseconds."""
+
+    limit: int
+    remaining: int
+    full_in: int
+
+
+class Accepted(Step, tag="accepted"):
+    """The provider has taken the call, counted its prompt, and told what is left of its limits."""
+
     prompt: Tokens
+    limits: dict[str, RateLimit]
+
+
+class Draft(Step, tag="draft"):
+    """The open turn's text since its last draft."""
+
+    text: str
 
 
 class FirstToken(Step, tag="first_token"):
@@ -55,7 +76,7 @@ class CloseTurn(Step, tag="close_turn"):
 
 
 class Retry(Step, tag="retry"):
-    """Counts a failed model call. `backoff` is how many milliseconds every worker leaves the model alone."""
+    """Counts a failed model call. `backoff` is how many milliseconds the provider wants less traffic for."""
 
     reason: Reason
     model: str
@@ -81,7 +102,25 @@ class Pause(Step, tag="pause"):
 
 
 class Requeue(Step, tag="requeue"):
+    """Gives the run back, to be claimed again after `rest` milliseconds."""
+
     why: Literal["handover", "backoff"]
+    rest: int | None = None
+
+
+class Confined(Step, tag="confined"):
+    """The run waits for its trial, and its clock stands still."""
+
+
+class OnTrial(Step, tag="on_trial"):
+    phase: Phase
+    crowd: int
+
+
+class Cleared(Step, tag="cleared"):
+    """The run has come through a phase in which it had lost workers."""
+
+    phase: Phase
 
 
 class Finish(Step, tag="finish"):

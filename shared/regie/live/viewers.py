@@ -1,12 +1,17 @@
 """Viewers, and the log that they read."""
 
 from collections.abc import Iterator, Sequence
+from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
 from regie.live import Live
 from regie.live.records import Refusal, RefusedError
+from regie.runtime.batches import batched
+from regie.wire.events import Queued, WaitReason
 from regie.wire.states import Status
+
+_AT_ONCE = 50
 
 
 class ViewerId(Struct, frozen=True):
@@ -21,6 +26,16 @@ class LogPage(Struct):
     last: int = 0
     more: bool = False
     lost: bool = False
+
+
+class Position(NamedTuple):
+    """A run's place, from 1, among those that wait for the same reason. It is 0 if the run is not queued."""
+
+    place: int
+    reason: WaitReason | Literal["none", "lost"]
+
+    def event(self) -> Queued | None:
+        return None if self.reason in ("none", "lost") else Queued(self.place, self.reason)
 
 
 class _Watching(Struct):
@@ -40,7 +55,10 @@ async def sync(
     live: Live, gateway: str, *, left: Sequence[tuple[str, bool]] = (), present: Sequence[tuple[str, str]] = ()
 ) -> None:
     """Tell Redis who has `left`, and whether to another gateway; and who is `present`, and at which run."""
-    await live.script("sync_viewers", {"gateway": gateway, "left": left, "present": present}, bool)
+    for batch in batched(present, _AT_ONCE):
+        await live.script("sync_viewers", {"gateway": gateway, "left": (), "present": batch}, bool)
+    for gone in batched(left, _AT_ONCE):
+        await live.script("sync_viewers", {"gateway": gateway, "left": gone, "present": ()}, bool)
 
 
 async def counted(live: Live, gateway: str) -> set[str]:
@@ -52,11 +70,17 @@ async def read(live: Live, run_id: str, after: int) -> LogPage:
     return await live.script("read_log", {"run": run_id, "after": after}, LogPage)
 
 
-async def positions(live: Live, run_ids: list[str]) -> list[int]:
-    return await live.script("positions", run_ids, list[int])
+async def positions(live: Live, run_ids: list[str]) -> list[Position]:
+    found: list[Position] = []
+    while rest := run_ids[len(found) : len(found) + 10 * _AT_ONCE]:
+        found += await live.script("positions", rest, list[Position])
+    return found
 
 
 def appends(message: bytes) -> Iterator[tuple[bytes, bytes, bytes, bytes]]:
-    """What a gateway's channel carries: run, the number before the frames, their last number, the frames."""
+    """What a gateway's channel carries: run, the number before the frames, their last number, the frames.
+
+    An append of no frames says that the run waits again.
+    """
     parts = iter(message.split(b"\0"))
     return zip(parts, parts, parts, parts, strict=True)

@@ -18,12 +18,20 @@ from regie.live.records import Run
 from regie.media import UnfitError, intake
 from regie.media.intake import Media
 from regie.wire import media
-from regie.wire.history import Block, Decided, Entry, Question, Returned, text_block
+from regie.wire.history import Answer, Block, Decided, Entry, Note, Question, Returned, is_summary, text_block
 
 E = TypeVar("E", bound=Entry)
 
 INLINE_BYTES = 256 * 1024
 """The largest entry that passes through Redis, which serves nobody else while it copies one."""
+_CONTENT: dict[type, str] = {
+    Question: "content",
+    Answer: "content",
+    Returned: "content",
+    Decided: "result",
+    Note: "text",
+}
+"""The entries that can be large, and the field that makes them so."""
 DELETED = "[A file that was here has been deleted.]"
 
 
@@ -61,15 +69,13 @@ class NewFiles:
             return replace(entry, content=[self._refer(block, _origin(entry)) for block in entry.content])
         return entry
 
-    def shrink(self, entry: E) -> E:
+    def shrink(self, entry: E, most_bytes: int = INLINE_BYTES) -> E:
         """The entry as it is or, if it is too large for Redis, without its content."""
-        if not isinstance(entry, Question | Returned | Decided):
-            return entry
-        name = "result" if isinstance(entry, Decided) else "content"
-        if len(encoded := msgspec.json.encode(getattr(entry, name))) <= INLINE_BYTES:
+        name = _CONTENT.get(type(entry))
+        if not name or len(encoded := msgspec.json.encode(getattr(entry, name))) <= most_bytes:
             return entry
         stored = self._add(Origin.HIDDEN, "", Media(encoded, "application/json"))
-        return replace(entry, **{name: [] if isinstance(entry, Question) else "", "stored": stored})
+        return replace(entry, **{name: _outline(entry), "stored": stored})
 
     def _refer(self, block: Block, origin: Origin) -> Block:
         match block.get("source"):
@@ -84,6 +90,14 @@ class NewFiles:
         file = File(new_file_id(), run.tenant, run.owner, origin, *about, run.id, run.thread, new.pages)
         self.files.append(NewFile(file, new.content))
         return file.id
+
+
+def _outline(entry: Entry) -> str | list[Block]:
+    """What stands for stored content. An answer keeps the blocks that the shape of the history depends on."""
+    if not isinstance(entry, Answer):
+        return [] if isinstance(entry, Question) else ""
+    calls: list[Block] = [block | {"input": {}} for block in entry.content if block["type"] == "tool_use"]
+    return [*filter(is_summary, entry.content), *calls]
 
 
 def _origin(entry: Question | Returned) -> Origin:
@@ -104,10 +118,8 @@ async def expand(database: Database, owner: str, entries: Iterable[E]) -> list[E
 
 
 async def _expand(database: Database, owner: str, entry: E) -> E:
-    assert isinstance(entry, Question | Returned | Decided) and entry.stored
-    found = await files.read(database, entry.stored, owner)
-    gone = [text_block(DELETED)] if isinstance(entry, Question) else DELETED
-    name = "result" if isinstance(entry, Decided) else "content"
+    found, name = await files.read(database, getattr(entry, "stored", ""), owner), _CONTENT[type(entry)]
+    gone = [text_block(DELETED), *getattr(entry, name)] if isinstance(entry, Question | Answer) else DELETED
     return replace(entry, **{name: msgspec.json.decode(found[1]) if found else gone, "stored": None})
 
 

@@ -31,6 +31,7 @@ async def end_lost_runs(store: Store) -> None:
             if missing := await live_runs.missing(store.live, run_ids):
                 async with fleet.locked(store.db) as (transaction, _):
                     ended = await _end(transaction, missing, await store.live.now())
+                await live_runs.forget(store.live, ended)
                 await counters.count_lost(store.live, [run.agent for run in ended])
 
 

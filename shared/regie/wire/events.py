@@ -32,11 +32,15 @@ class RunStarted(Event, frozen=True):
     agent: str
 
 
+WaitReason = Literal["worker", "limit", "budget", "provider", "thread", "approval", "paused"]
+
+
 class Queued(Event, frozen=True):
-    """The run has to wait. It has no id and is not stored."""
+    """The run has to wait, at this place among those that wait for the same reason. It has no id and is not stored."""
 
     event = "queued"
     position: int
+    reason: WaitReason = "worker"
 
 
 class Turn(Event, frozen=True):

@@ -44,6 +44,7 @@ class Note(_Entry, tag="note"):
 
     text: str
     is_correction: bool = False
+    stored: str | None = None
 
 
 class Answer(_Entry, tag="answer"):
@@ -69,6 +70,9 @@ class Answer(_Entry, tag="answer"):
     cut_calls: list[str] = []
     """The tools whose calls were cut off and are not in `content`."""
     files: list[FileMade] = []
+    at: int = 0
+    """When it ended, in seconds since 1970."""
+    stored: str | None = None
 
 
 class Partial(_Entry, tag="partial"):
@@ -94,6 +98,7 @@ class Why(StrEnum):
     THINKING = "thinking"
     CONTAINER_EXPIRED = "container_expired"
     FILE_LOST = "file_lost"
+    NO_CONTEXT = "no_context"
 
 
 class Omission(_Entry, tag="omission"):
@@ -117,7 +122,7 @@ class Omission(_Entry, tag="omission"):
 
     @property
     def changes_the_past(self) -> bool:
-        return self.why not in (Why.CONTAINER_EXPIRED, Why.FILE_LOST)
+        return self.why not in (Why.CONTAINER_EXPIRED, Why.FILE_LOST, Why.NO_CONTEXT)
 
     def event(self) -> Omitted:
         is_answer = (self.part or "").startswith("answer ")
@@ -136,6 +141,7 @@ class Omission(_Entry, tag="omission"):
             Why.THINKING: "The model's provider refused the model's earlier reasoning, so it goes on without.",
             Why.CONTAINER_EXPIRED: "The container in which the model's code ran has expired, with its files.",
             Why.FILE_LOST: "A file that the model's code made is too large, or could not be fetched.",
+            Why.NO_CONTEXT: "The agent failed as it prepared for this message, so the model is not sent it.",
         }[self.why]
         call_id = None if is_answer or self.part == "question" else self.part
         return Omitted(self.why.value, message, self.of_run, call_id, None if is_answer else self.block)

@@ -5,7 +5,7 @@ from typing import Any, Generic, Literal, TypeVar
 
 from msgspec import UNSET, Struct, UnsetType
 
-from regie.wire.events import Error, Omitted, PendingCall, Usage
+from regie.wire.events import Error, Omitted, PendingCall, Queued, Usage
 from regie.wire.history import Block
 from regie.wire.states import Status
 
@@ -34,7 +34,10 @@ class DecisionView(Struct):
 
 
 class RunView(Struct, kw_only=True):
-    """`text` is that of the turns that have ended. `input` is there when a run with `store` is read by its id."""
+    """`text` is that of the turns that have ended.
+
+    A run that is read by its id also has `input`, if it has `store`, and `queued`, while it waits.
+    """
 
     id: str
     thread_id: str | None
@@ -55,6 +58,7 @@ class RunView(Struct, kw_only=True):
     started_at: datetime | None
     ended_at: datetime | None
     input: list[Block] | UnsetType = UNSET
+    queued: Queued | UnsetType = UNSET
 
 
 class MessageView(Struct):

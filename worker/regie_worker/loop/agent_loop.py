@@ -3,6 +3,7 @@
 Where a run stands is read from its entries, so a fresh run, a confirmed one and a takeover all start here.
 """
 
+import time
 from typing import Literal
 
 import structlog
@@ -16,7 +17,7 @@ from regie.wire.events import ConfirmRequired, FileMade, PendingCall, Result, To
 from regie.wire.history import CUT_SHORT, PAUSED, Answer, Exchange, Note, Omission, Why, Withdrawn, is_summary, moments
 from regie.wire.reasons import Reason
 from regie.wire.states import Status
-from regie_worker.loop.attempt import Attempt, Interrupted, failed
+from regie_worker.loop.attempt import Attempt, Interrupted, failed, over_budget
 from regie_worker.loop.turns import Reply, Turns
 from regie_worker.model import output as outputs
 from regie_worker.model.prompt import current_container
@@ -44,18 +45,24 @@ async def advance(attempt: Attempt, turns: Turns, calls: Calls) -> Step:
             if _is_correcting(attempt) and interruption.last == failed(Reason.REJECTED):
                 return failed(Reason.INVALID_OUTPUT)
             raise
-        if ending := _conclude(attempt, reply, is_last_turn=is_last_turn):
+        if ending := await _conclude(attempt, reply, is_last_turn=is_last_turn):
             return ending
 
 
 async def _add_context(attempt: Attempt) -> None:
-    only_the_question = len(attempt.history.own_entries) == 1
-    if attempt.agent.context and only_the_question and (text := await invoke(attempt.agent.context, attempt.context)):
-        attempt.history.record(Note(attempt.run.id, jsontext.mend(str(text))))
+    if not attempt.agent.context or len(attempt.history.own_entries) > 1:
+        return
+    try:
+        text = await invoke(attempt.agent.context, attempt.context)
+    except Exception:
+        attempt.history.record_omission(Omission(attempt.run.id, Why.NO_CONTEXT, attempt.run.id, "question"))
+        raise
+    if text:
+        await attempt.history.record_large(Note(attempt.run.id, jsontext.mend(str(text))))
 
 
-def _conclude(attempt: Attempt, reply: Reply, *, is_last_turn: bool) -> Finish | None:
-    """Store the reply, and return the run's ending if this is it. It never awaits, so all is one write."""
+async def _conclude(attempt: Attempt, reply: Reply, *, is_last_turn: bool) -> Finish | None:
+    """Store the reply, and return the run's ending if this is it. From its first step on, all is one write."""
     stop_reason, output = reply.message.stop_reason, attempt.agent.output
     if stop_reason in _DISCARDED:
         return _discard(attempt, reply, _DISCARDED[stop_reason])
@@ -63,9 +70,9 @@ def _conclude(attempt: Attempt, reply: Reply, *, is_last_turn: bool) -> Finish |
     uses = [block for block in reply.message.content if block["type"] == "tool_use" and stop_reason == "tool_use"]
     if uses or stop_reason in PAUSED:
         if is_last_turn:
-            _keep(attempt, reply, "max_turns")
+            await _keep(attempt, reply, "max_turns")
             return failed(Reason.INVALID_OUTPUT, "max_turns") if output else Finish(Status.COMPLETED, "max_turns")
-        _keep(attempt, reply, stop_reason)
+        await _keep(attempt, reply, stop_reason)
         for use in uses:
             tool = attempt.definition.tools.get(use["name"])
             given = parse_strings(use["input"], tool.schema) if tool and tool.client else use["input"]
@@ -73,19 +80,24 @@ def _conclude(attempt: Attempt, reply: Reply, *, is_last_turn: bool) -> Finish |
         return None
 
     texts = [block["text"] for block in reply.message.content if block["type"] == "text" and block["text"].strip()]
+    if stop_reason == "max_tokens" and reply.is_capped:
+        await _keep(attempt, reply, stop_reason)
+        return over_budget("max_cost_usd")
     if stop_reason in CUT_SHORT and not texts:
-        _keep(attempt, reply, stop_reason)
+        await _keep(attempt, reply, stop_reason)
         return failed(Reason.NO_ANSWER, stop_reason)
     if output:
         is_whole = texts and stop_reason in ("end_turn", "stop_sequence")
         return (
-            _deliver(attempt, reply, output, texts[-1]) if is_whole else _discard(attempt, reply, Reason.INVALID_OUTPUT)
+            await _deliver(attempt, reply, output, texts[-1])
+            if is_whole
+            else _discard(attempt, reply, Reason.INVALID_OUTPUT)
         )
-    _keep(attempt, reply, stop_reason)
+    await _keep(attempt, reply, stop_reason)
     return Finish(Status.COMPLETED, stop_reason)
 
 
-def _deliver(attempt: Attempt, reply: Reply, output: type[BaseModel], text: str) -> Finish | None:
+async def _deliver(attempt: Attempt, reply: Reply, output: type[BaseModel], text: str) -> Finish | None:
     """End the run with its output or, the first time that this is not valid, tell the model why."""
     stop_reason = reply.message.stop_reason
     try:
@@ -94,11 +106,11 @@ def _deliver(attempt: Attempt, reply: Reply, output: type[BaseModel], text: str)
         log.warning("invalid output", faults=[(*fault["loc"], fault["type"]) for fault in invalid.errors()[:10]])
         if _is_correcting(attempt):
             return _discard(attempt, reply, Reason.INVALID_OUTPUT)
-        _keep(attempt, reply, stop_reason)
+        await _keep(attempt, reply, stop_reason)
         attempt.history.record(Note(attempt.run.id, outputs.correction(invalid), is_correction=True))
         return None
     output_json = jsontext.dumps(result)
-    _keep(attempt, reply, stop_reason, output_json)
+    await _keep(attempt, reply, stop_reason, output_json)
     attempt.journal.emit(Result(result))
     return Finish(Status.COMPLETED, stop_reason, output_json=output_json)
 
@@ -107,13 +119,13 @@ def _is_correcting(attempt: Attempt) -> bool:
     return any(isinstance(entry, Note) and entry.is_correction for entry in attempt.history.own_entries)
 
 
-def _keep(attempt: Attempt, reply: Reply, stop_reason: str, output_json: str | None = None) -> None:
+async def _keep(attempt: Attempt, reply: Reply, stop_reason: str, output_json: str | None = None) -> None:
     agent, message = attempt.agent, reply.message
     shows: list[Literal["text", "thinking"]] = ["thinking"] if agent.show_thinking else []
     made = [FileMade(file.id, file.name, file.media_type, file.size) for file in reply.files]
     # Each answer names the thread's container, so that it outlasts a summary of the answer that opened it.
     sandbox = message if message.container else current_container(attempt.history.entries, attempt.definition.features)
-    attempt.history.record(
+    await attempt.history.record_large(
         Answer(
             attempt.run.id,
             message.content,
@@ -128,6 +140,7 @@ def _keep(attempt: Attempt, reply: Reply, stop_reason: str, output_json: str | N
             breaks=reply.events.breaks,
             cut_calls=message.cut_calls,
             files=made,
+            at=int(time.time()),
         )
     )
     if any(map(is_summary, message.content)):

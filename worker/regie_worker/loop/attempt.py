@@ -7,13 +7,15 @@ from contextlib import suppress
 
 from regie import Context
 from regie.live.leases import Verdict
-from regie.live.steps import Finish, Requeue, Step
+from regie.live.records import NANO
+from regie.live.steps import Finish, OpenTurn, Requeue, StartCalls, Step
 from regie.wire.history import Omission
 from regie.wire.reasons import Reason
 from regie.wire.states import Status
 from regie_worker.loop.history import RunHistory
 from regie_worker.model.definition import Definition, Request
 from regie_worker.queue.journal import Journal
+from regie_worker.queue.quarantine import Phases
 
 _GATE_RETRY = 0.2
 
@@ -29,8 +31,14 @@ def failed(reason: Reason, stop_reason: str | None = None, detail: str | None = 
     return Finish(Status.FAILED, stop_reason, reason, detail)
 
 
+def over_budget(limit: str) -> Finish:
+    return failed(Reason.BUDGET, detail=f" The limit is {limit}.")
+
+
 class Attempt:
-    def __init__(self, journal: Journal, definition: Definition, history: RunHistory, draining: asyncio.Event) -> None:
+    def __init__(
+        self, journal: Journal, definition: Definition, history: RunHistory, phases: Phases, draining: asyncio.Event
+    ) -> None:
         self.journal, self.definition, self.history = journal, definition, history
         self.run, self.agent = journal.run, definition.agent
         self.brief = self.run.brief
@@ -44,24 +52,32 @@ class Attempt:
             state=definition.state,
             idempotency_key=self.run.id,
         )
-        self._draining = draining
+        self._phases, self._draining = phases, draining
+
+    @property
+    def max_cost(self) -> int | None:
+        """The lower of the agent's cap and the request's, in nanodollars."""
+        caps = [cap for cap in (self.agent.max_cost_usd, self.brief.max_cost_usd) if cap]
+        return round(min(caps) * NANO) if caps else None
 
     async def request(self, trying: Sequence[Omission], *, tools_off: bool) -> Request:
         """The request for the run's next model call, with these omissions beside the history's own."""
         entries, deleted = await self.history.as_sent(trying), self.history.deleted_files
         return self.definition.request(entries, system=self.brief.system, deleted_files=deleted, tools_off=tools_off)
 
-    async def pass_gate(self, step: Step) -> Verdict | None:
+    async def pass_gate(self, step: OpenTurn | StartCalls) -> Verdict | None:
         """Return once Redis has taken the step: the lease holds, someone is watching, the budget allows."""
+        if isinstance(step, OpenTurn):
+            await self._phases.enter("model")
+        else:
+            await self._phases.enter("tools", " ".join(sorted({call.tool for call in step.calls})))
         while not self._draining.is_set():
             self.journal.step(step)
             match await self.journal.commit():
-                case None | Verdict("lowered") as verdict:
+                case None | Verdict("lowered" | "capped") as verdict:
                     return verdict
                 case Verdict("over_budget", budget):
-                    raise Interrupted(failed(Reason.BUDGET, detail=f" The limit is {budget}."))
-                case Verdict("backoff") if self.run.background:
-                    raise Interrupted(Requeue("backoff"))
+                    raise Interrupted(over_budget(budget))
                 case _:
                     await self.rest(random.uniform(_GATE_RETRY / 2, _GATE_RETRY))
         raise Interrupted(Requeue("handover"))

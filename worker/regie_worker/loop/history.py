@@ -10,13 +10,16 @@ from regie.live import threads as live_threads
 from regie.live.leases import Claimed
 from regie.runtime.retry import persist
 from regie.store import Store, content, files, threads
-from regie.store.content import NewFiles
+from regie.store.content import E, NewFiles
 from regie.wire import media
-from regie.wire.history import Chapter, Entry, Omission, Returned, Withdrawn, decode_entry
+from regie.wire.history import Answer, Chapter, Entry, Note, Omission, Returned, Withdrawn, decode_entry
 from regie.wire.views import FileView
 from regie_worker.model import omissions
 from regie_worker.model.scaling import Scaler
 from regie_worker.queue.journal import Journal
+
+_RUN_BYTES, _SMALL_BYTES = 1024 * 1024, 4096
+"""Once a run has so much of its history in Redis, only small entries join it there."""
 
 
 @dataclass
@@ -51,6 +54,12 @@ class RunHistory:
     def record(self, entry: Entry) -> None:
         self.entries.append(entry)
         self.journal.record(entry)
+
+    async def record_large(self, entry: Answer | Note) -> None:
+        """Record an entry that may be too large for Redis. Only then does it wait, and before it writes anything."""
+        recorded = await self._store(NewFiles(self.journal.run), entry)
+        self.entries.append(entry)
+        self.journal.record(recorded)
 
     def record_omission(self, omission: Omission | Withdrawn) -> None:
         self.record(omission)
@@ -87,10 +96,17 @@ class RunHistory:
         """
         run, gathered = self.journal.run, NewFiles(self.journal.run)
         shown = await gathered.admit_result(result, self.store.settings.max_tool_result_chars)
-        recorded = gathered.shrink(shown)
-        await persist(lambda: files.add_results(self.store, run.id, gathered.files))
+        recorded = await self._store(gathered, shown)
         whole, deleted = await persist(lambda: content.inline(self.store.db, run.owner, [shown]))
+        await self.journal.keep_up()
         self.entries += whole
         self.deleted_files += deleted
         self.journal.record(recorded)
         return shown
+
+    async def _store(self, gathered: NewFiles, entry: E) -> E:
+        """Store the files that an entry needs. Returns the entry as Redis is to have it."""
+        has_room = self.journal.entry_bytes < _RUN_BYTES
+        recorded = gathered.shrink(entry, content.INLINE_BYTES if has_room else _SMALL_BYTES)
+        await persist(lambda: files.add_results(self.store, self.journal.run.id, gathered.files))
+        return recorded

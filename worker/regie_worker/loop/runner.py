@@ -18,6 +18,7 @@ from regie_worker.loop.history import RunHistory
 from regie_worker.loop.turns import Turns
 from regie_worker.model.definition import Definition
 from regie_worker.queue.journal import Journal, LeaseLostError
+from regie_worker.queue.quarantine import Phases, Quarantine
 from regie_worker.tools.calls import Calls
 
 log = structlog.get_logger()
@@ -26,6 +27,7 @@ log = structlog.get_logger()
 class Runner:
     def __init__(self, store: Store, definitions: dict[str, Definition], turns: Turns, draining: asyncio.Event) -> None:
         self._store, self._definitions, self._turns, self._draining = store, definitions, turns, draining
+        self._quarantine = Quarantine()
 
     async def __call__(self, claimed: Claimed, journal: Journal) -> None:
         run, brief = journal.run, journal.run.brief
@@ -48,12 +50,13 @@ class Runner:
             await journal.close(last)
 
     async def _advance(self, claimed: Claimed, journal: Journal) -> Step:
-        run = claimed.run
+        run, phases = claimed.run, Phases(journal, self._quarantine)
         try:
+            await phases.enter("start")
             history = await persist(lambda: RunHistory.load(self._store, claimed, journal))
             if not history.own_entries:
                 return failed(Reason.DATA_LOST)
-            attempt = Attempt(journal, self._definitions[run.agent], history, self._draining)
+            attempt = Attempt(journal, self._definitions[run.agent], history, phases, self._draining)
             calls = Calls(attempt, self._store.settings.max_tool_result_chars)
             return await agent_loop.advance(attempt, self._turns, calls)
         except Interrupted as interruption:
@@ -63,3 +66,5 @@ class Runner:
         except (Exception, SystemExit):
             log.exception("unexpected error")
             return failed(Reason.INTERNAL)
+        finally:
+            phases.leave()

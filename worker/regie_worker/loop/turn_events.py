@@ -3,7 +3,7 @@
 import time
 
 from regie import Agent
-from regie.live.steps import FirstToken
+from regie.live.steps import Draft, FirstToken
 from regie.wire.events import Citation, Progress, Text, Thinking, ToolResult, ToolUse
 from regie.wire.history import (
     SERVER_CALLS,
@@ -16,6 +16,8 @@ from regie_worker.loop.attempt import Attempt
 from regie_worker.model.message import DeltaKind
 
 _PROGRESS_EVERY = 0.25
+_DRAFT_EVERY = 200
+"""Deltas."""
 
 
 class TurnEvents:
@@ -23,6 +25,7 @@ class TurnEvents:
         self._journal = attempt.journal
         self._agent: Agent = attempt.agent
         self._text: list[str] = []
+        self._drafted = self._deltas = 0
         self._begun: set[DeltaKind] = set()
         self._characters, self._next_progress = 0, 0.0
         answers = [entry for entry in attempt.history.own_entries if isinstance(entry, Answer)]
@@ -53,6 +56,10 @@ class TurnEvents:
         if kind not in self._begun:
             self._begun.add(kind)
             self._journal.step(FirstToken())  # Being urgent, it takes the delta along at once.
+        self._deltas += 1
+        if not self._deltas % _DRAFT_EVERY:
+            self._journal.step(Draft("".join(self._text[self._drafted :])), urgent=False)
+            self._drafted = len(self._text)
 
     def on_block(self, block: Block) -> None:
         self._text_blocks += block["type"] == "text"

@@ -1,20 +1,22 @@
 """One turn: a model call, reserved and streamed, and made again if it fails in passing or can be repaired."""
 
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Mapping
 from typing import Any, NamedTuple
 
 import msgspec
 import structlog
 
 from regie.live.records import Tokens
-from regie.live.steps import CloseTurn, OpenTurn, PromptCounted, Requeue, Retry
+from regie.live.steps import Accepted, CloseTurn, OpenTurn, RateLimit, Requeue, Retry
 from regie.runtime import tracing
 from regie.settings import Settings
 from regie.wire.history import Omission, Why, files_made
 from regie.wire.views import FileView
 from regie_worker.loop.attempt import Attempt, Interrupted, failed
 from regie_worker.loop.turn_events import TurnEvents
+from regie_worker.model import rate_limits
 from regie_worker.model.definition import Request
+from regie_worker.model.estimates import Estimator
 from regie_worker.model.failures import CROWDED, ModelError, backoff
 from regie_worker.model.message import MessageBuilder
 from regie_worker.model.prices import Prices
@@ -37,72 +39,87 @@ class Reply(NamedTuple):
     events: TurnEvents
     definition: str
     files: list[FileView]
+    is_capped: bool
+    """Whether the run's `max_cost_usd` lowered its `max_tokens`."""
+
+
+class ModelCall:
+    """Takes in one response, and passes on what it tells."""
+
+    def __init__(self, attempt: Attempt, recovery: Recovery, prices: Prices) -> None:
+        self._attempt, self._recovery, self._prices = attempt, recovery, prices
+        self._limits: dict[str, RateLimit] = {}
+        self.events = TurnEvents(attempt)
+        self.message = MessageBuilder(self._on_start, self.events.on_delta, self.events.on_block)
+
+    def on_headers(self, headers: Mapping[str, str]) -> None:
+        self._limits = rate_limits.read(headers)
+
+    def feed(self, chunk: bytes) -> Awaitable[object] | None:
+        self.message.feed(chunk)
+        return self._attempt.journal.read_delay() if len(chunk) < _TRICKLE else None
+
+    def _on_start(self, usage: dict[str, Any]) -> None:
+        for omission in self._recovery.accepted():
+            self._attempt.history.record_omission(omission)
+        prompt = self._prices.bill(self._attempt.definition.model, usage | {"output_tokens": 0})
+        self._attempt.journal.step(Accepted(prompt, self._limits), urgent=False)
 
 
 class Turns:
     def __init__(self, providers: Providers, prices: Prices, settings: Settings) -> None:
         self._providers, self._prices, self._settings = providers, prices, settings
+        self._estimator = Estimator(providers)
 
     async def take(self, attempt: Attempt, number: int, *, tools_off: bool) -> Reply:
-        recovery, failures = Recovery(attempt.definition, attempt.run.id), 0
+        recovery, failures, again = Recovery(attempt.definition, attempt.run.id), 0, False
         while True:
             request = await attempt.request(recovery.omissions, tools_off=tools_off)
             if recovery.foresee(request):
                 continue
-            max_tokens = await self._open(attempt, request, number)
-            events = TurnEvents(attempt)
-            message = MessageBuilder(
-                lambda usage: self._begin(attempt, recovery, usage), events.on_delta, events.on_block
-            )
+            opening = await self._opening(attempt, request, number, again=again)
+            verdict, again = await attempt.pass_gate(opening), True
+            max_tokens = int(verdict.detail) if verdict else opening.max_tokens
+            call = ModelCall(attempt, recovery, self._prices)
             try:
-                tokens = await self._call(attempt, request, max_tokens, message, number)
-                return Reply(message, tokens, events, request.definition, await self._fetch_files(attempt, message))
+                tokens = await self._call(attempt, request, max_tokens, call, number)
+                files, is_capped = await self._fetch_files(attempt, call.message), verdict and verdict.kind == "capped"
+                return Reply(call.message, tokens, call.events, request.definition, files, bool(is_capped))
             except ModelError as error:
                 log.warning("model call failed", turn=number, **error.facts(), error_text=error.text)
-                if not message.usage and recovery.repair(error, request):
+                if not call.message.usage and recovery.repair(error, request):
                     attempt.journal.step(CloseTurn(unbilled=True, reset=recovery.failure or error.reason))
                     continue
                 failures += 1
-                wait = self._retry_in(attempt, error, failures, unbilled=not message.usage)
+                wait = self._retry_in(attempt, error, failures, unbilled=not call.message.usage)
                 if wait is None:
                     raise Interrupted(failed(recovery.failure or error.reason)) from None
             await attempt.rest(wait)
 
-    async def _open(self, attempt: Attempt, request: Request, number: int) -> int:
-        """Reserve the call. Returns the `max_tokens` that the budgets allow it."""
-        definition, model = attempt.definition, attempt.definition.model
-        prompt_tokens = min(request.prompt_tokens, definition.context_window)
-        opening = OpenTurn(
+    async def _opening(self, attempt: Attempt, request: Request, number: int, *, again: bool) -> OpenTurn:
+        definition, model, prices = attempt.definition, attempt.definition.model, self._prices
+        prompt = await self._estimator.prompt(request, model)
+        prompt = prompt._replace(fresh=min(prompt.fresh, definition.context_window))
+        return OpenTurn(
             number=number,
             model=model,
-            reservation=self._prices.worst_case(model, prompt_tokens, definition.max_tokens),
-            prompt=self._prices.bill(model, {"input_tokens": prompt_tokens}),
-            output_price=self._prices.rates(model, prompt_tokens).output,
+            reservation=prices.worst_case(model, sum(prompt), definition.max_tokens, attempt.agent.server_tools),
+            prompt=prices.bill(model, prompt.usage),
+            output_price=prices.rates(model, sum(prompt)).output,
             max_tokens=definition.max_tokens,
             least_max_tokens=definition.least_max_tokens,
+            max_cost=attempt.max_cost,
+            again=again,
         )
-        lowered = await attempt.pass_gate(opening)
-        return int(lowered.detail) if lowered else opening.max_tokens
 
-    def _begin(self, attempt: Attempt, recovery: Recovery, usage: dict[str, Any]) -> None:
-        for omission in recovery.accepted():
-            attempt.history.record_omission(omission)
-        prompt = self._prices.bill(attempt.definition.model, usage | {"output_tokens": 0})
-        attempt.journal.step(PromptCounted(prompt), urgent=False)
-
-    async def _call(
-        self, attempt: Attempt, request: Request, max_tokens: int, message: MessageBuilder, number: int
-    ) -> Tokens:
+    async def _call(self, attempt: Attempt, request: Request, max_tokens: int, call: ModelCall, number: int) -> Tokens:
         model, slow_start = attempt.definition.model, _SCHEMA_COMPILATION if attempt.agent.output else 0
-
-        def feed(chunk: bytes) -> Awaitable[object] | None:
-            message.feed(chunk)
-            return attempt.journal.read_delay() if len(chunk) < _TRICKLE else None
-
-        provider = self._providers.of(model)
+        provider, message = self._providers.of(model), call.message
         about = {"gen_ai.operation.name": "chat", "gen_ai.provider.name": provider.name, "gen_ai.request.model": model}
         with tracing.span(f"chat {model}", {**about, "regie.turn": number}) as span:
-            await provider.stream(request.body(max_tokens), request.headers, feed, slow_start=slow_start)
+            await provider.stream(
+                request.body(max_tokens), request.headers, call.feed, slow_start=slow_start, on_headers=call.on_headers
+            )
             message.end()
             tokens = self._prices.bill(model, message.usage)
             span.set_attribute("gen_ai.response.finish_reasons", [message.stop_reason])
@@ -139,5 +156,5 @@ class Turns:
         journal.step(CloseTurn(unbilled=unbilled, reset=error.reason))
         journal.step(Retry(error.reason, attempt.definition.model, round(shared * 1000)))
         if yields:
-            raise Interrupted(Requeue("backoff"))
+            raise Interrupted(Requeue("backoff", round(wait * 1000)))
         return wait

@@ -8,6 +8,7 @@ import msgspec
 
 from regie import Agent, Tool
 from regie.live.fleet import AgentInfo
+from regie.live.records import NANO
 from regie.wire.digests import digest
 from regie.wire.history import Block, Entry
 from regie.wire.views import ToolInfo
@@ -32,9 +33,16 @@ class Request(NamedTuple):
     messages: list[ApiMessage]
     entries: Sequence[Entry]
     """The entries that its messages were built from, and whose very blocks they hold."""
-    prompt_tokens: int
-    """An estimate from above."""
     definition: str
+
+    @property
+    def user_blocks(self) -> list[Block]:
+        return [block for message in self.messages if message["role"] == "user" for block in message["content"]]
+
+    @property
+    def prompt_tokens(self) -> int:
+        """A guess by its size alone."""
+        return sizes.tokens(self.user_blocks, len(self.fields_json))
 
     def body(self, max_tokens: int) -> bytes:
         return b'{"max_tokens":%d,' % max_tokens + memoryview(self.fields_json)[1:]
@@ -123,12 +131,12 @@ class Definition:
             "messages": _with_breakpoint(messages),
         }
         encoded = msgspec.json.encode(self._options | {name: value for name, value in varying.items() if value})
-        asked = [block for message in messages if message["role"] == "user" for block in message["content"]]
         headers = {"anthropic-beta": ",".join(betas)} if betas else {}
-        return Request(encoded, headers, messages, entries, sizes.tokens(asked, len(encoded)), definition)
+        return Request(encoded, headers, messages, entries, definition)
 
     def info(self, prices: Prices, *, scripted: bool) -> AgentInfo:
         agent = self.agent
+        least = prices.worst_case(self.model, 0, self.least_max_tokens, agent.server_tools)
         return AgentInfo(
             name=agent.name,
             description=agent.description,
@@ -137,7 +145,7 @@ class Definition:
             output_schema=agent.output.model_json_schema() if agent.output else None,
             allow_system=agent.allow_system,
             disconnect_grace=agent.disconnect_grace,
-            least_reservation=prices.worst_case(self.model, 0, self.least_max_tokens),
+            least_reservation=min(least, round((agent.max_cost_usd or 1e6) * NANO)),
             scripted=scripted,
         )
 

@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from regie.wire.history import Answer, Block, Entry, Omission, Question, Returned, Why, summary_of
+from regie.wire.history import Answer, Block, Entry, Omission, Question, Returned, Why, summary_of, text_block
 
 _CUT = "\n[Cut: the rest is left out, because the conversation is too long.]"
+_NO_CONTEXT = "[The message that was here is left out, because it could not be processed.]"
 _BECAUSE = {Why.REJECTED: "the API refused it", Why.TRIMMED: "the conversation is too long"}
 
 
@@ -81,7 +82,7 @@ def text_of(block: Block) -> str | None:
 def _without(part: Part, omission: Omission) -> Question | Returned | Answer:
     if isinstance(part.entry, Answer):  # It is sent as it would be under another agent: as its text and its calls.
         return replace(part.entry, features="")
-    blocks = list(part.blocks)
+    blocks = [text_block(_NO_CONTEXT)] if omission.why is Why.NO_CONTEXT else list(part.blocks)
     if omission.block is not None and omission.block < len(blocks):
         blocks[omission.block] = _replacement(blocks[omission.block], omission)
     if len({block["type"] == "search_result" for block in blocks}) > 1:  # The API takes search results only alone.

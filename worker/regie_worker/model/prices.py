@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
@@ -14,6 +14,9 @@ from regie.settings import Price
 
 _PER_TOKEN = NANO / 1e6
 _WEB_SEARCH = NANO // 100
+_SERVER_RESULTS = {"web_search": (_WEB_SEARCH, 10_000), "web_fetch": (0, 20_000)}
+"""The fee for one use, and the tokens that its result is taken to have."""
+_USUAL_USES = 5
 _SNAPSHOT = re.compile(r"-(\d{8}|latest|0)$")
 _WIDEST_WINDOW = 1_000_000
 
@@ -49,9 +52,20 @@ class Prices:
         listed = listing.get_prices(datetime.now(UTC))
         return Rates(*(_tier(getattr(listed, f"{name}_mtok"), prompt_tokens) * _PER_TOKEN for name in Rates._fields))
 
-    def worst_case(self, model: str, prompt_tokens: int, max_tokens: int) -> int:
+    def worst_case(
+        self, model: str, prompt_tokens: int, max_tokens: int, server_tools: Sequence[Mapping[str, Any]] = ()
+    ) -> int:
+        """A call's cost with no help from the cache. Each use of a server tool adds a result and a reread."""
         rates = self.rates(model, prompt_tokens)
-        return math.ceil(prompt_tokens * max(rates.input, rates.cache_write) + max_tokens * rates.output)
+        writing = max(rates.input, rates.cache_write)
+        cost = prompt_tokens * writing + max_tokens * rates.output
+        for tool in server_tools:
+            if found := _SERVER_RESULTS.get(str(tool["type"]).rpartition("_")[0]):
+                fee, tokens = found[0], tool.get("max_content_tokens") or found[1]
+                cost += (tool.get("max_uses") or _USUAL_USES) * (
+                    fee + tokens * writing + prompt_tokens * rates.cache_read
+                )
+        return math.ceil(cost)
 
     def bill(self, model: str, usage: Mapping[str, Any]) -> Tokens:
         """The API's `usage`, priced. Compaction and advisors are counted only in its `iterations`."""

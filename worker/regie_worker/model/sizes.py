@@ -1,4 +1,4 @@
-"""How large content is, in bytes and in tokens. The tokens are high guesses, since they size a reservation."""
+"""How large content is, in bytes and in tokens. The tokens are high guesses."""
 
 from collections.abc import Iterator
 
@@ -22,20 +22,29 @@ def size(block: Block) -> int:
 def tokens(blocks: list[Block], total_bytes: int) -> int:
     """The tokens of something that takes so many bytes, and has these of the user's blocks in it."""
     media = list(_media(blocks))
-    return round((total_bytes - sum(size for size, _ in media)) / BYTES_PER_TOKEN) + sum(count for _, count in media)
+    text_bytes = total_bytes - sum(len(block["source"].get("data", "")) for block in media)
+    return round(text_bytes / BYTES_PER_TOKEN) + sum(map(media_tokens, media))
 
 
-def _media(blocks: list[Block]) -> Iterator[tuple[int, int]]:
-    """The bytes and the likely tokens of each image and PDF, whose size says little about its tokens."""
+def media_tokens(block: Block) -> int:
+    """The likely tokens of an image or a PDF, by nothing but its size."""
+    if block["type"] == "image":
+        return _IMAGE_TOKENS
+    data = block["source"].get("data")
+    return _IMAGE_TOKENS + len(data) // _PDF_BYTES_PER_TOKEN if data else _LINKED_DOCUMENT_TOKENS
+
+
+def documents(blocks: list[Block]) -> Iterator[Block]:
+    """The PDFs and the linked documents, whose size says little about their tokens."""
+    return (block for block in _media(blocks) if block["type"] == "document")
+
+
+def _media(blocks: list[Block]) -> Iterator[Block]:
     for block in blocks:
         if block["type"] == "text":
             continue
         match block:
-            case {"type": "image", "source": source}:
-                yield len(source.get("data", "")), _IMAGE_TOKENS
-            case {"type": "document", "source": {"type": "base64", "data": data}}:
-                yield len(data), _IMAGE_TOKENS + len(data) // _PDF_BYTES_PER_TOKEN
-            case {"type": "document", "source": {"type": "url"}}:
-                yield 0, _LINKED_DOCUMENT_TOKENS
+            case {"type": "image"} | {"type": "document", "source": {"type": "base64" | "url"}}:
+                yield block
             case {"type": "tool_result", "content": list(content)}:
                 yield from _media(content)

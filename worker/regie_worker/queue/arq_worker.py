@@ -72,6 +72,7 @@ class ArqWorker(arq.worker.Worker):
             pass
 
     async def _poll_iteration(self) -> None:
+        await self._flusher.can_write.wait()
         limit = min(self.max_jobs - len(self.held), _CLAIM_AT_ONCE)
         if limit <= 0 or not self.allow_pick_jobs:
             self._slot_freed.clear()
@@ -83,7 +84,6 @@ class ArqWorker(arq.worker.Worker):
             lease_ms=self._live.lease_ms,
             models=self._models,
             limit=limit,
-            has_suspect=any(journal.run.suspect for journal in self.held.values()),
         )
         async with self._claiming:
             wait = _LONGEST_IDLE if self._queue_is_empty else 0

@@ -4,9 +4,14 @@ import asyncio
 from collections.abc import Awaitable
 from typing import NoReturn, Protocol
 
+import structlog
+from redis.exceptions import RedisError
+
 from regie.live import Live, leases
 from regie.live.leases import Verdict, Write
-from regie.runtime.retry import persist
+from regie.runtime.retry import TICK
+
+log = structlog.get_logger()
 
 _BATCH_EFFORT = 200
 _MANY_RUNS = 250
@@ -27,6 +32,9 @@ class Flusher:
         self.stale_after = live.settings.lease_seconds / 2
         self.is_busy = False
         """Whether the last tick had the deltas of many runs."""
+        self.can_write = asyncio.Event()
+        """Clear while a write keeps failing. A worker that cannot write takes no runs, and lets its leases lapse."""
+        self.can_write.set()
         self._live = live
         self._urgent: dict[Source, None] = {}
         self._deferred: dict[Source, None] = {}
@@ -84,4 +92,14 @@ class Flusher:
 
     async def _write(self, writes: list[Write]) -> dict[int, Verdict]:
         """Write a batch, again and again while Redis is away. Meanwhile the runs stream on into their journals."""
-        return await persist(lambda: leases.write(self._live, writes))
+        while True:
+            try:
+                verdicts = await leases.write(self._live, writes)
+            except RedisError as error:
+                if self.can_write.is_set():
+                    log.warning("this worker cannot write, so it takes no runs", error=str(error))
+                self.can_write.clear()
+                await asyncio.sleep(TICK)
+            else:
+                self.can_write.set()
+                return verdicts

@@ -16,8 +16,9 @@ from regie_worker.queue.flusher import Flusher
 
 log = structlog.get_logger()
 
-_BACKLOG = 256
-"""Unwritten events at which a tool that reports progress has to wait. Text is bounded by `max_tokens`."""
+_BACKLOG, _BACKLOG_BYTES = 256, 256 * 1024
+"""What may be unwritten before tools have to wait with their progress and results. Text is bounded by `max_tokens`."""
+_BYTES_PER_EFFORT = 2048
 
 
 class LeaseLostError(Exception):
@@ -31,7 +32,10 @@ class Journal:
         assert run.lease
         self.run, self.lease = run, run.lease
         self.task: asyncio.Task[None] | None = None
+        self.entry_bytes = run.entry_bytes
+        """How much of its history Redis has."""
         self._flusher = flusher
+        self._bytes = 0
         self._writes = run.writes
         self._lost = self._closed = False
         self._steps: list[Step] = []
@@ -52,11 +56,14 @@ class Journal:
 
     def emit(self, event: Event) -> None:
         self._seal_pieces()
-        self._events.append(event.encode())
+        self._events.append(frame := event.encode())
+        self._bytes += len(frame)
         self._flusher.flush_now(self)
 
     def record(self, entry: Entry) -> None:
-        self.step(Record(jsontext.dumps(entry)))
+        self.step(Record(entry_json := jsontext.dumps(entry)))
+        self._bytes += len(entry_json)
+        self.entry_bytes += len(entry_json)
 
     def step(self, step: Step, *, urgent: bool = True) -> None:
         self._seal_pieces()
@@ -85,7 +92,8 @@ class Journal:
         return self._flusher.next_tick() if self._pieces and self._flusher.is_busy else None
 
     async def keep_up(self) -> None:
-        if len(self._events) + len(self._steps) > _BACKLOG:
+        """Wait until the next write has room for more."""
+        while len(self._events) + len(self._steps) > _BACKLOG or self._bytes > _BACKLOG_BYTES:
             await self.commit()
 
     async def close(self, last: Step) -> None:
@@ -106,13 +114,15 @@ class Journal:
     @property
     def effort(self) -> int:
         """Roughly what its next write costs Redis, in writes of one delta; 0 if it has nothing to write."""
-        return 2 * len(self._steps) or int(bool(self._pieces or self._events or self._waiters))
+        items = 2 * len(self._steps) or int(bool(self._pieces or self._events or self._waiters))
+        return items + self._bytes // _BYTES_PER_EFFORT
 
     def take(self) -> Write:
         """The next write. The flusher calls `answer` before it takes another."""
         self._seal_pieces()
         write = Write(self.run.id, self.lease, self._writes + 1, self._events, self._steps)
         self._events, self._steps, self._waiters, self._answered_next = [], [], [], self._waiters
+        self._bytes = 0
         return write
 
     def answer(self, verdict: Verdict | None) -> None:

@@ -15,8 +15,8 @@ _AT_ONCE = 500
 
 
 class Renewal:
-    def __init__(self, live: Live, held: Mapping[str, Journal]) -> None:
-        self._live, self._held = live, held
+    def __init__(self, live: Live, held: Mapping[str, Journal], can_write: asyncio.Event) -> None:
+        self._live, self._held, self._can_write = live, held, can_write
         self._due = asyncio.Event()
 
     def on_revoked(self, message: bytes) -> None:
@@ -27,6 +27,7 @@ class Renewal:
 
     async def renew_forever(self) -> NoReturn:
         while True:
+            await self._can_write.wait()
             self._due.clear()
             pause = self._live.settings.lease_seconds / 4
             held = [(run_id, journal.lease) for run_id, journal in self._held.items()]

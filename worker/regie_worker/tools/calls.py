@@ -27,6 +27,7 @@ from regie_worker.tools.values import to_plain
 log = structlog.get_logger()
 
 Outcome = Literal["ok", "error", "denied"]
+_PROGRESS_BYTES, _ALL_PROGRESS_BYTES, _FRAME_BYTES = 256 * 1024, 8 * 1024 * 1024, 100
 VOID = "The tool changed after this call was put to the user, so their answer is void and the call did not run."
 
 
@@ -49,6 +50,7 @@ class Calls:
         self._attempt, self._journal = attempt, attempt.journal
         self._tools = attempt.definition.tools
         self._most_characters = most_characters
+        self._progress_left = _ALL_PROGRESS_BYTES
         self._loop = asyncio.get_running_loop()
 
     async def settle(self, calls: Iterable[ToolCall]) -> list[PendingCall]:
@@ -146,5 +148,15 @@ class Calls:
         if asyncio.get_running_loop() is not self._loop:  # A plain tool has called it with asyncio.run().
             await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(self._progress(call, message, data), self._loop))
         elif not call.returned:
-            self._journal.emit(Progress(call.id, call.name, jsontext.mend(str(message)), to_plain(data) or None))
             await self._journal.keep_up()
+            self._send(Progress(call.id, call.name, jsontext.mend(str(message)), to_plain(data) or None))
+
+    def _send(self, progress: Progress) -> None:
+        """Send progress within its limits, by which no tool can fill Redis."""
+        if (size := len(progress.encode())) > _PROGRESS_BYTES:
+            progress, size = Progress(progress.id, progress.name, "[This progress is too large to send.]"), 0
+        was_left, self._progress_left = self._progress_left, self._progress_left - size - _FRAME_BYTES
+        if self._progress_left > 0:
+            self._journal.emit(progress)
+        elif was_left > 0:
+            self._journal.emit(Progress(progress.id, progress.name, "[The rest of this run's progress is not sent.]"))

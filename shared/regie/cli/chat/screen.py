@@ -99,8 +99,8 @@ class Screen:
                 self._text, self._thinking, self._sources = "", "", []
                 if self._turn_is_shown:
                     self.note("Disregard that: the model's call failed.", "yellow")
-            case events.Queued(position):
-                self._status = f"Queued, at place {position}"
+            case events.Queued(position, reason):
+                self._status = f"Queued, at place {position} ({reason})"
             case events.Progress(characters=int(characters)):
                 self._status = f"{characters} characters written"
             case events.Progress():

@@ -1,6 +1,6 @@
 -- Accepts a run or refuses it, whole: idempotency, the thread, limits, the record, the first viewer, the queue.
 -- Takes: a `live.runs.Admission`. Returns: {run = id} or {refusal}; the id is another run's for a repeated key.
--- Keys: idempotency, line, recent, thread
+-- Keys: idempotency, recent, thread
 
 local base = require('base')
 local clock = require('clock')
@@ -68,7 +68,8 @@ local function over_limits(run, admission)
     local refusal = over_rate(payer) or over_queue(run, payer, admission.if_busy)
     if refusal then return refusal end
   end
-  return admission.viewer and limits.over_streams(run) or ledger.over_budget(run, admission.least_reservation)
+  local refusal = admission.viewer and limits.over_streams(run)
+  return refusal or ledger.over_budget(ledger.balances(run), admission.least_reservation)
 end
 
 -- Denies the pending calls that the sender of a new message could have denied.
@@ -90,8 +91,7 @@ end
 local function make_way(run, admission)
   local first = threads.first_in_line(run.thread)
   if first and admission.if_busy == 'interrupt' then
-    local ahead = call('LRANGE', key('line', run.thread), 0, -1)
-    for i = #ahead, 1, -1 do require('moves').cancel(record.find(ahead[i])) end
+    threads.interrupt(run)
   elseif first and first.status == 'waiting' then
     overrule(first, admission)
   end

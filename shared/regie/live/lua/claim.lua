@@ -1,48 +1,48 @@
 -- Gives a worker up to `limit` runs under a fresh lease: by priority, then to the tenant that has gone longest
 -- without a start, then oldest first.
 -- Takes: a `live.leases.Claim`. Returns: a list of `live.leases.Claimed`.
--- Keys: backoff, claimed, entries, lane, rota, served, unarchived, wake
+-- Keys: claimed, entries, paced, unarchived, wake
 
+local backoff = require('backoff')
 local base = require('base')
-local clock = require('clock')
+local holds = require('holds')
+local lanes = require('lanes')
 local limits = require('limits')
+local pace = require('pace')
 local queue = require('queue')
 local record = require('record')
 local call, int, key = redis.call, base.int, base.key
 
-local SHORT_ENTRY_BYTES = 16384
+local SHORT_ENTRY_BYTES, PACED_FOR = 16384, 1500
 
-local function may_start(tenant)
-  return not limits.is_paused('tenant', tenant) and limits.running_room(limits.tenant_payer(tenant)) > 0
-end
-
--- The first tenant in a rota that may start a run, and when it was last served.
-local function next_in_rota(agent, priority)
-  for place = 0, math.huge do
-    local turn = call('ZRANGE', key('rota', agent, priority), place, place, 'WITHSCORES')
-    if not turn[1] or may_start(turn[1]) then return turn[1], tonumber(turn[2]) end
-  end
-end
-
-local function next_run(agents, priority)
-  local lane, longest
-  for agent, state in pairs(agents) do
-    if not (priority == 'background' and state.backing_off) then
-      local tenant, served = next_in_rota(agent, priority)
-      if tenant and (not lane or served < longest) then lane, longest = key('lane', agent, priority, tenant), served end
-    end
-  end
-  return lane and record.find(call('ZRANGE', lane, 0, 0)[1])
-end
-
+-- Of the worker's agents, those that have work, each with its model or ''.
 local function agents_with_work(models)
   local agents = {}
   for agent, model in pairs(models) do
-    if queue.has_backlog(agent) and not limits.is_paused('agent', agent) then
-      agents[agent] = {backing_off = call('EXISTS', key('backoff', model)) == 1}
-    end
+    if queue.has_backlog(agent) and not limits.is_paused('agent', agent) then agents[agent] = model end
   end
   return agents
+end
+
+-- The agent and the tenant whose turn it is at this priority, if anyone's.
+local function next_lane(agents, priority)
+  local next_agent, next_tenant, longest
+  for agent, model in pairs(agents) do
+    local tenant, served = lanes.next_tenant(agent, priority)
+    if tenant and priority == 'background' and model ~= '' and not pace.may_claim(model) then
+      call('SET', key('paced', agent), '', 'PX', PACED_FOR)
+    elseif tenant and (not longest or served < longest) then
+      next_agent, next_tenant, longest = agent, tenant, served
+    end
+  end
+  return next_agent, next_tenant
+end
+
+-- Holds the run back if it may not start. Returns whether it did. An approved call does not wait for the model.
+local function hold_back(run, model)
+  local paused = not run.approved and backoff.places_to_wait(run, model)
+  if paused then holds.hold(run, paused) elseif queue.user_is_full(run) then queue.park(run) end
+  return run.held ~= nil
 end
 
 -- The run's question, if it is short and all that Redis has of the history.
@@ -55,23 +55,20 @@ end
 
 local function take(claim)
   local agents, claimed, ids = agents_with_work(claim.models), {}, {}
-  for _, priority in ipairs(queue.PRIORITIES) do
-    -- A worker takes one suspect at a time, so that the next crash tells which of them is to blame.
-    while #ids < claim.limit and not (priority == 'suspect' and claim.has_suspect) do
-      local run = next_run(agents, priority)
-      if not run then break end
-      if queue.user_is_full(run) then
-        queue.park(run)
-      else
-        local served = int(clock.now_us + #ids)
-        call('HSET', key('served'), run.tenant, served)
-        call('ZADD', key('rota', run.agent, priority), 'XX', served, run.tenant)
+  for _, priority in ipairs(lanes.PRIORITIES) do
+    while #ids < claim.limit and base.has_time() do
+      local agent, tenant = next_lane(agents, priority)
+      if not agent then break end
+      local run, model = lanes.first(agent, priority, tenant), agents[agent]
+      if run and not hold_back(run, model) then
+        lanes.note_served(run, #ids)
         require('moves').start(run, claim)
-        claim.has_suspect = claim.has_suspect or run.suspect
+        if run.background and model ~= '' then pace.note_claim(run, model) end
         claimed[#claimed + 1], ids[#ids + 1] = {run = run, only_entry_json = only_entry(run)}, run.id
       end
     end
   end
+  if not base.has_time() then lanes.wake(claim.worker) end
   return claimed, ids
 end
 

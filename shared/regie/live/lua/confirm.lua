@@ -18,8 +18,11 @@ return function(confirmation)
   local refusal = viewer and limits.over_streams(run)
   if refusal then return refusal end
 
-  for _, ruling in ipairs(confirmation.rulings) do moves.decide(run, ruling.entry_json, ruling.decision) end
-  run.background = run.background or not viewer or nil
+  for _, ruling in ipairs(confirmation.rulings) do
+    moves.decide(run, ruling.entry_json, ruling.decision)
+    run.approved = run.approved or ruling.decision.approve or nil
+  end
+  run.background, run.detached = run.background or not viewer or nil, confirmation.detached or nil
   moves.to(run, 'queued')
   queue.enqueue(run)
   metrics.note(run, 'confirmed', confirmation.rulings[1].decision.key)

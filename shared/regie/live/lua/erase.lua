@@ -1,13 +1,11 @@
--- Erases runs, and a batch of what one thread has in Redis. Active runs are cancelled, and billed, first.
--- Takes: `runs`, and maybe `thread`. Returns: whether the thread has more.
+-- Erases some runs, or some of what one thread has in Redis. Active runs are cancelled, and billed, first.
+-- Takes: `runs` or `thread`. Returns: whether there is more to erase.
 -- Keys: entries, line, log, text, thread, timeline, unarchived
 
 local base = require('base')
 local moves = require('moves')
 local record = require('record')
 local call, key = redis.call, base.key
-
-local BATCH = 50
 
 local function erase_run(id)
   local run = record.find(id)
@@ -20,7 +18,7 @@ end
 
 local function erase_thread(thread)
   local line, unarchived = key('line', thread), key('unarchived', thread)
-  for _ = 1, BATCH do
+  while base.has_time() do
     -- The last in line goes first, so that none of them is started.
     local id = call('RPOP', line) or call('ZPOPMAX', unarchived)[1]
     if not id then
@@ -33,7 +31,10 @@ local function erase_thread(thread)
 end
 
 return function(arg)
-  local more = arg.thread ~= nil and erase_thread(arg.thread)
-  for _, id in ipairs(arg.runs) do erase_run(id) end
-  return more
+  if arg.thread then return erase_thread(arg.thread) end
+  for _, id in ipairs(arg.runs) do
+    if not base.has_time() then return true end
+    erase_run(id)
+  end
+  return false
 end

@@ -14,7 +14,7 @@ return function(arg)
 
   local pieces, size, last = {}, 0, arg.after
   while last < seq and size < PAGE_BYTES and #pieces < PAGE_ENTRIES do
-    local entries = call('XRANGE', log, int(last + 1), '+', 'COUNT', 50)
+    local entries = call('XRANGE', log, int(last + 1), '+', 'COUNT', 8)
     if not entries[1] then break end
     for _, entry in ipairs(entries) do
       pieces[#pieces + 1] = entry[2][2]

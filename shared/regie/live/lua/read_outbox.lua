@@ -15,8 +15,8 @@ return function()
     local run = not seen[id] and record.find(id)
     if run then
       seen[id], runs[#runs + 1] = true, run
-      bytes = bytes + (run.entry_bytes or 0) + #(run.metadata_json or '')
-      if bytes > MOST_BYTES then break end
+      bytes = bytes + (run.entry_bytes or 0)
+      if bytes > MOST_BYTES or not base.has_time() then break end
     end
   end
   return {items = items, runs = runs}

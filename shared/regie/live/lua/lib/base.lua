@@ -32,6 +32,19 @@ function base.try(action)
   return xpcall(action, describe)
 end
 
+local EFFORT = 4000
+local effort = 0
+
+-- Counts work, in rough microseconds. Redis serves nobody else meanwhile, and gives a script no clock that moves.
+function base.spend(microseconds, bytes)
+  effort = effort + microseconds + (bytes or 0) / 300
+end
+
+-- Whether the script may take on one more item. What it leaves is for its next call, or for a chore.
+function base.has_time()
+  return effort < EFFORT
+end
+
 local deferred = {}
 
 -- Calls `action` when the script ends. A module's actions come before those of the modules that it requires.

@@ -1,5 +1,6 @@
 -- Money. A model call reserves its worst case on every account, and then settles for what it cost.
--- Invariant: `reserved` is the sum of the open calls' reservations, and is released on the day that it was made.
+-- Invariant: `reserved` is the sum of the open calls' reservations and of the grants, and is released on the day
+-- that it was made.
 -- Keys: ledger
 
 local base = require('base')
@@ -13,46 +14,45 @@ local NANO = require('python.nano')
 local TOKEN_COUNTS = require('python.token_counts')
 local call, int, key = redis.call, base.int, base.key
 
-local ledger = {}
+-- `freed` has the runs that have given back a reservation in this script.
+local ledger = {freed = {}}
 
-local function accounts_of(run, day)
-  local accounts = {
-    {key = key('ledger', day, 'fleet'), name = 'fleet_daily_budget_usd', usd = settings.daily_budget_usd},
-  }
+-- The accounts that a run draws on, from the narrowest: its user's, its tenant's and the fleet's.
+function ledger.accounts(run)
+  local accounts = {{scope = 'fleet', name = 'fleet_daily_budget_usd', usd = settings.daily_budget_usd}}
   for _, payer in ipairs(limits.payers(run)) do
     local name, usd = limits.named(payer, 'daily_budget_usd')
-    accounts[#accounts + 1] = {key = key('ledger', day, payer.scope), name = name, usd = usd}
+    table.insert(accounts, 1, {scope = payer.scope, name = name, usd = usd})
   end
   return accounts
 end
 
--- The refusal, if `amount` does not fit in one of the run's budgets for today.
-function ledger.over_budget(run, amount)
-  for _, account in ipairs(accounts_of(run, clock.today)) do
-    local held = call('HMGET', account.key, 'spent', 'reserved')
-    local left = account.usd * NANO - (tonumber(held[1]) or 0) - amount
-    if left < 0 then return limits.exceeded(account.name, (clock.today + 1) * clock.DAY - clock.now) end
-    if left < (tonumber(held[2]) or 0) then return limits.exceeded(account.name, 5000) end
+-- The run's accounts, with what is `unspent` of each today, and how much of that is `reserved`.
+function ledger.balances(run)
+  local accounts = ledger.accounts(run)
+  for _, account in ipairs(accounts) do
+    local spent, reserved = unpack(call('HMGET', key('ledger', clock.today, account.scope), 'spent', 'reserved'))
+    account.unspent, account.reserved = account.usd * NANO - (tonumber(spent) or 0), tonumber(reserved) or 0
   end
+  return accounts
 end
 
--- The most that one call should reserve: what leaves other runs half of all that is unspent of each budget.
-function ledger.spare(run)
-  local spare = math.huge
-  for _, account in ipairs(accounts_of(run, clock.today)) do
-    local held = call('HMGET', account.key, 'spent', 'reserved')
-    spare = math.min(spare, (account.usd * NANO - (tonumber(held[1]) or 0)) / 2 - (tonumber(held[2]) or 0))
+-- The refusal, if one of these balances no longer covers `amount`, whatever becomes of the reservations.
+function ledger.over_budget(balances, amount)
+  for _, account in ipairs(balances) do
+    if amount > account.unspent then return limits.exceeded(account.name, (clock.today + 1) * clock.DAY - clock.now) end
   end
-  return spare
 end
 
 -- Adds to what the run's accounts have reserved and spent on that day.
 function ledger.book(run, day, reserved, spent)
-  for _, account in ipairs(accounts_of(run, day)) do
-    call('HINCRBY', account.key, 'reserved', int(reserved))
-    if spent > 0 then call('HINCRBY', account.key, 'spent', int(spent)) end
-    call('PEXPIRE', account.key, int(2 * clock.DAY), 'NX')
+  for _, account in ipairs(ledger.accounts(run)) do
+    local name = key('ledger', day, account.scope)
+    call('HINCRBY', name, 'reserved', int(reserved))
+    if spent > 0 then call('HINCRBY', name, 'spent', int(spent)) end
+    call('PEXPIRE', name, int(2 * clock.DAY), 'NX')
   end
+  if reserved < 0 then ledger.freed[run] = true end
 end
 
 -- The data of a `usage` event.

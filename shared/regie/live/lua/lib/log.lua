@@ -28,6 +28,7 @@ function log.append(run, events)
   end
   local frames = events[2] and table.concat(events) or events[1]
   call('XADD', key('log', id), last, 'f', frames)
+  base.spend(10, #frames)
   run.seq = run.seq + #events
   if run.gateways then
     local message = id .. '\0' .. before .. '\0' .. last .. '\0' .. frames
@@ -39,10 +40,16 @@ function log.emit(run, name, data)
   log.append(run, {'event: ' .. name .. '\ndata: ' .. cjson.encode(data) .. '\n\n'})
 end
 
+-- Tells the run's gateways that it waits again, by an append of no frames.
+function log.nudge(run)
+  for gateway in string.gmatch(run.gateways or '', '%S+') do log.send(gateway, run.id .. '\0' .. '0\0' .. '0\0') end
+end
+
 -- The text that was sent after event `seq`.
 function log.text_since(run, seq)
   local pieces = {}
   for _, entry in ipairs(call('XRANGE', key('log', run.id), int(seq + 1), '+')) do
+    base.spend(3, #entry[2][2])
     for data in string.gmatch(entry[2][2], '\nevent: text\ndata: ([^\n]*)') do
       pieces[#pieces + 1] = cjson.decode(data).text
     end

@@ -2,7 +2,9 @@
 -- Keys: leases, log
 
 local base = require('base')
+local budgets = require('budgets')
 local clock = require('clock')
+local lanes = require('lanes')
 local ledger = require('ledger')
 local limits = require('limits')
 local log = require('log')
@@ -19,12 +21,14 @@ local call, int, key = redis.call, base.int, base.key
 -- `writer` is the run whose own worker is making the move, and so need not be told of it.
 local moves = {writer = nil}
 
+local OF_THE_LEASE = {'claimed', 'lease', 'paced', 'phase', 'trial', 'verdict', 'verdict_detail', 'worker'}
+
 local function release_lease(run)
   if run ~= moves.writer then log.send(run.worker, run.id .. ' ' .. run.lease) end
   call('ZREM', key('leases'), run.id)
-  run.ran = (run.ran or 0) + clock.now - run.claimed
-  run.lease, run.worker, run.claimed, run.verdict, run.verdict_detail = nil, nil, nil, nil, nil
-  if queue.has_backlog(run.agent) then queue.wake(run.agent) end
+  run.ran = (run.ran or 0) + clock.now - (run.claimed or clock.now)
+  for _, name in ipairs(OF_THE_LEASE) do run[name] = nil end
+  if queue.has_backlog(run.agent) then lanes.wake(run.agent) end
 end
 
 -- Gives a run its next status, and gives up whatever the present one holds.
@@ -32,13 +36,15 @@ function moves.to(run, status)
   assert(TRANSITIONS[run.status][status], 'a run cannot go from ' .. run.status .. ' to ' .. status)
   if run.priority then queue.dequeue(run) end
   if run.lease then release_lease(run) end
+  if status ~= 'running' then budgets.revoke(run) end
   if run.status == 'waiting' then
     call('XDEL', key('log', run.id), int(run.seq)) -- Without the pause's `done`, a replay runs through it.
     run.pending_json, run.stop_reason = nil, nil
   end
   limits.set_status(run, status)
   outbox.add(run)
-  queue.unpark_next(run)
+  queue.make_room(run)
+  base.spend(120)
 end
 
 local function emit_done(run)
@@ -58,10 +64,14 @@ function moves.start(run, claim)
   metrics.note(run, 'started', claim.worker)
 end
 
-function moves.requeue(run, why, wait_until)
+-- Takes a run off its worker. One that loses its worker goes first. One that has to wait is held in `places`, if any.
+function moves.requeue(run, why, places)
   if run.turn_json then turn.close(run, {reset = why}) end
   moves.to(run, 'queued')
-  queue.enqueue(run, run.suspect and 'suspect' or not run.background and 'displaced' or nil, wait_until)
+  local is_displaced = why == 'takeover' or why == 'handover'
+  local wait_until = run.background and not is_displaced and run.wait_until or nil
+  queue.enqueue(run, is_displaced and not run.background and 'displaced' or nil, wait_until, places)
+  log.nudge(run)
   metrics.count('requeues', run.agent, why)
   metrics.note(run, why)
 end
@@ -69,7 +79,8 @@ end
 function moves.pause(run, pending_json)
   moves.to(run, 'waiting')
   run.pending_json, run.stop_reason = pending_json, 'tool_use'
-  run.cancel_at, run.deadline = nil, clock.now + settings.confirm_timeout
+  run.cancel_at, run.approved, run.crashes_json = nil, nil, nil
+  run.deadline = clock.now + settings.confirm_timeout
   record.set_alarm(run)
   emit_done(run)
   metrics.note(run, 'waiting')
@@ -86,13 +97,15 @@ function moves.decide(run, entry_json, decision)
 end
 
 local OF_NO_USE_AFTER_THE_END = {
-  'answering', 'brief_json', 'cancel_at', 'deadline', 'enqueued', 'grace', 'hold_until', 'ran', 'wait_until',
+  'answering', 'approved', 'brief_json', 'cancel_at', 'crashes_json', 'deadline', 'enqueued', 'grace', 'hold_until',
+  'needs', 'ran', 'wait_until',
 }
 
 -- Ends a run: the bill, `done`, and the thread's next run. `ending` is a `live.steps.Finish`.
 function moves.finish(run, ending)
   if run.turn_json then turn.close(run, {}) end
   moves.to(run, ending.status)
+  base.spend(80)
   run.ended = clock.now
   run.stop_reason, run.error, run.output_json = ending.stop_reason, ending.error, ending.output_json
   for _, name in ipairs(OF_NO_USE_AFTER_THE_END) do run[name] = nil end
@@ -117,8 +130,8 @@ function moves.cancel(run, stop_reason)
   return true
 end
 
-function moves.fail(run, reason)
-  moves.finish(run, {status = 'failed', error = reason})
+function moves.fail(run, reason, detail)
+  moves.finish(run, {status = 'failed', error = reason, detail = detail})
 end
 
 return moves

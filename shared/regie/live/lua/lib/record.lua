@@ -1,6 +1,6 @@
 -- A run's record, as a table with the fields of `live.records.Run`.
 -- A script reads it once and changes it by assignment. What has changed is saved when the script ends.
--- Keys: alarms, entries, run, text
+-- Keys: alarms, dropped, entries, run, text
 
 local base = require('base')
 local FIELDS = require('python.run_fields')
@@ -12,15 +12,24 @@ local runs, as_stored = {}, {}
 
 function record.find(id)
   if runs[id] then return runs[id] end
-  local flat, run, stored = call('HGETALL', key('run', id)), {}, {}
+  local flat, run, stored, bytes = call('HGETALL', key('run', id)), {}, {}, 0
   for i = 1, #flat, 2 do
     local name, value = flat[i], flat[i + 1]
     local kind = FIELDS[name]
+    bytes = bytes + #value
     if kind == 'number' then value = tonumber(value) elseif kind == 'boolean' then value = true end
     run[name], stored[name] = value, value
   end
+  base.spend(run.id and 30 or 5, bytes)
   if not run.id then return nil end
   runs[id], as_stored[id] = run, stored
+  return run
+end
+
+-- Like `find`, for a run that a list still names. The next sweep reports one that is missing.
+function record.expect(id)
+  local run = record.find(id)
+  if not run then call('SADD', key('dropped'), id) end
   return run
 end
 
@@ -69,9 +78,14 @@ function record.has_ended(run)
   return not TRANSITIONS[run.status]
 end
 
--- Has the sweep look at the run at its `deadline` or its `cancel_at`, whichever comes first.
+-- When the run is to be cancelled for want of a viewer, if ever. An approved call runs to its end first.
+function record.abandoned_at(run)
+  return not run.approved and run.cancel_at or math.huge
+end
+
+-- Has the sweep look at the run at its `deadline` or when it is abandoned, whichever comes first.
 function record.set_alarm(run)
-  local at = math.min(run.deadline or math.huge, run.cancel_at or math.huge)
+  local at = math.min(run.deadline or math.huge, record.abandoned_at(run))
   if at < math.huge then call('ZADD', key('alarms'), int(at), run.id) else call('ZREM', key('alarms'), run.id) end
 end
 

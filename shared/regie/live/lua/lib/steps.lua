@@ -1,18 +1,25 @@
 -- A worker's write, applied step by step. `live/steps.py` describes the steps.
 -- A step that is turned down returns its verdict, and may add a detail.
--- Keys: backoff
 
+local backoff = require('backoff')
 local base = require('base')
+local budgets = require('budgets')
 local clock = require('clock')
-local ledger = require('ledger')
+local crashes = require('crashes')
 local log = require('log')
 local metrics = require('metrics')
 local moves = require('moves')
+local pace = require('pace')
 local record = require('record')
 local turn = require('turn')
-local call, int, key = redis.call, base.int, base.key
 
-local STEPS = {close_turn = turn.close, finish = moves.finish}
+local STEPS = {
+  cleared = crashes.clear,
+  confined = crashes.confine,
+  draft = turn.draft,
+  finish = moves.finish,
+  on_trial = crashes.begin_trial,
+}
 
 function STEPS.events(run, step)
   if step.events[1] then log.append(run, step.events) end
@@ -22,30 +29,42 @@ function STEPS.record(run, step)
   record.add_entry(run, step.entry_json)
 end
 
--- Lowers a call's `max_tokens` to what the budgets can spare, if it may be lowered. Returns whether it was.
-local function lower_max_tokens(run, step)
-  local leeway = step.max_tokens - (step.least_max_tokens or step.max_tokens)
-  if leeway == 0 or step.output_price == 0 then return false end
-  local cut = math.min(math.ceil((step.reservation - ledger.spare(run)) / step.output_price), leeway)
-  if cut <= 0 then return false end
-  step.max_tokens, step.reservation = step.max_tokens - cut, math.ceil(step.reservation - cut * step.output_price)
-  return true
+-- Sends the run back to the queue, where it waits with no slot.
+local function hold_back(run, why, places)
+  moves.requeue(run, why, places)
+  return 'lost'
 end
 
 function STEPS.open_turn(run, step)
+  if run.approved then
+    run.approved = nil
+    record.set_alarm(run)
+  end
   if run.cancel_at then return 'unwatched' end
-  if call('EXISTS', key('backoff', step.model)) == 1 then return 'backoff' end
-  local is_lowered = lower_max_tokens(run, step)
-  local over = ledger.over_budget(run, step.reservation)
-  if over then return 'over_budget', over.refusal.limit end
+  pace.forget_claim(run, step.model)
+  local paused = not step.again and backoff.places_to_wait(run, step.model)
+  if paused then return hold_back(run, 'backoff', paused) end
+  local verdict, detail = budgets.fit(run, step)
+  if verdict == 'held' then return hold_back(run, 'budget', detail) end
+  if verdict == 'over_budget' then return verdict, detail end
+  if not pace.draw(run, step) then return hold_back(run, 'pace') end
+  run.phase = 'model'
   turn.open(run, step)
-  if is_lowered then return 'lowered', int(step.max_tokens) end
+  return verdict, base.int(step.max_tokens)
 end
 
-function STEPS.prompt_counted(run, step)
+function STEPS.accepted(run, step)
   local opening = cjson.decode(run.turn_json)
   opening.prompt = step.prompt
   run.turn_json = cjson.encode(opening)
+  backoff.note_success(run, opening.model)
+  pace.correct(opening, step.limits)
+end
+
+-- A call that is taken back is made again, so it keeps what is left of its reservation.
+function STEPS.close_turn(run, step)
+  local unused = turn.close(run, step)
+  if step.reset and unused > 0 then budgets.grant(run, unused) end
 end
 
 function STEPS.first_token(run)
@@ -57,12 +76,12 @@ end
 function STEPS.retry(run, step)
   run.retries = (run.retries or 0) + 1
   metrics.count('retries', run.agent, step.reason)
-  local backoff = key('backoff', step.model)
-  if step.backoff > math.max(call('PTTL', backoff), 0) then call('SET', backoff, '', 'PX', int(step.backoff)) end
+  if step.backoff > 0 then backoff.note_failure(run, step.model, step.backoff) end
 end
 
 function STEPS.start_calls(run, step)
-  if run.cancel_at then return 'unwatched' end
+  if run.cancel_at and not run.approved then return 'unwatched' end
+  run.phase = 'tools'
   for _, started in ipairs(step.calls) do
     record.add_entry(run, started.entry_json)
     metrics.note(run, 'tool', started.tool)
@@ -79,7 +98,7 @@ function STEPS.pause(run, step)
 end
 
 function STEPS.requeue(run, step)
-  moves.requeue(run, step.why, step.why == 'backoff' and run.wait_until or nil)
+  moves.requeue(run, step.why, step.rest and backoff.rest(run, step.rest))
 end
 
 -- Fails a run of which Redis has forgotten acknowledged writes, as after a failover. Checkpoints may be among
@@ -103,14 +122,14 @@ return function(id, lease, number, events, steps)
   -- A write of events alone has no verdict, and may have left an earlier one in place.
   if number <= run.writes then return steps[1] and run.verdict, run.verdict_detail end
 
-  moves.writer = run
   run.writes, run.verdict, run.verdict_detail = number, nil, nil
   for _, step in ipairs(steps) do
+    moves.writer = run
     local verdict, detail = STEPS[step.step](run, step)
+    moves.writer = nil
+    if not run.lease then return verdict end
     if verdict then run.verdict, run.verdict_detail = verdict, detail end
-    if not run.lease then break end
   end
-  moves.writer = nil
-  if run.lease and events[1] then log.append(run, events) end
+  if events[1] then log.append(run, events) end
   return run.verdict, run.verdict_detail
 end

@@ -1,6 +1,6 @@
 -- A model call in flight. Invariant: `turn_json` is set exactly while a reservation is held, so whoever ends
 -- the call (its worker, a cancel, a takeover) settles it once.
--- Keys: text
+-- Keys: draft, text
 
 local base = require('base')
 local clock = require('clock')
@@ -8,6 +8,7 @@ local ledger = require('ledger')
 local log = require('log')
 local metrics = require('metrics')
 local record = require('record')
+local call, key = redis.call, base.key
 
 local turn = {}
 
@@ -24,29 +25,42 @@ function turn.open(run, opening)
   metrics.note(run, 'turn', tostring(opening.number))
 end
 
-local function estimate(opening, text)
+-- Stores the text that was sent since the last draft, so that closing the turn never has much of the log to read.
+function turn.draft(run, step)
+  local opening = cjson.decode(run.turn_json)
+  opening.seq, opening.drafted = run.seq, call('APPEND', key('draft', run.id), step.text)
+  run.turn_json = cjson.encode(opening)
+end
+
+local function estimate(opening, bytes)
   local tokens = opening.prompt
-  local output = math.max(#text / BYTES_PER_TOKEN, (clock.now - opening.at) / 1000 * TOKENS_PER_SECOND)
+  local output = math.max(bytes / BYTES_PER_TOKEN, (clock.now - opening.at) / 1000 * TOKENS_PER_SECOND)
   tokens.output_tokens = math.min(math.ceil(output), opening.max_tokens)
   tokens.cost = tokens.cost + math.ceil(tokens.output_tokens * opening.output_price)
   return tokens
 end
 
--- `closing` is a `live.steps.CloseTurn`.
+-- `closing` is a `live.steps.CloseTurn`. Returns how much of the reservation was not spent.
 function turn.close(run, closing)
   local opening = cjson.decode(run.turn_json)
   run.turn_json = nil
   local text = closing.text or log.text_since(run, opening.seq)
-  local tokens = closing.tokens or not closing.unbilled and estimate(opening, text)
+  local tokens = closing.tokens or not closing.unbilled and estimate(opening, (opening.drafted or 0) + #text)
   ledger.book(run, opening.day, -opening.reservation, tokens and tokens.cost or 0)
   if tokens then ledger.charge(run, opening.day, tokens, not closing.tokens) end
+  if opening.drafted then
+    if not (closing.text or closing.reset) then text = (call('GET', key('draft', run.id)) or '') .. text end
+    call('UNLINK', key('draft', run.id))
+  end
+  base.spend(60, 5 * #text)
   if closing.reset then
     log.emit(run, 'reset', {turn = opening.number, reason = closing.reset})
     metrics.note(run, 'reset', closing.reset)
   elseif text ~= '' then
-    redis.call('APPEND', base.key('text', run.id), text)
+    call('APPEND', key('text', run.id), text)
     if not closing.text then record.add_entry(run, cjson.encode({kind = 'partial', run = run.id, text = text})) end
   end
+  return opening.reservation - (tokens and tokens.cost or 0)
 end
 
 return turn

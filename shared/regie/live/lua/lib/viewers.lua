@@ -1,5 +1,5 @@
 -- Viewers, counted across gateways. Invariant: an interactive run that is queued or running has a viewer or
--- a `cancel_at`; while it has the latter, no model call or tool starts.
+-- a `cancel_at`; while it has the latter, no model call starts, and no tool but an approved one.
 -- Keys: alive, audience, streams, viewers
 
 local base = require('base')
@@ -42,9 +42,8 @@ function viewers.join(run, viewer)
 end
 
 local function begin_grace(run)
-  local cancel_at = math.max(clock.now + run.grace, run.hold_until or 0)
-  if cancel_at <= clock.now then return require('moves').cancel(run, 'abandoned') end
-  run.cancel_at = cancel_at
+  run.cancel_at = math.max(clock.now + run.grace, run.hold_until or 0)
+  if record.abandoned_at(run) <= clock.now and base.has_time() then return require('moves').cancel(run, 'abandoned') end
   record.set_alarm(run)
 end
 
@@ -61,7 +60,7 @@ function viewers.leave(gateway, viewer, moving)
     call('HDEL', key('audience', id), gateway)
     if run then set_gateways(run) end
   end
-  if not run or run.background or run.status == 'waiting' or record.has_ended(run) then return end
+  if not run or run.background or run.detached or run.status == 'waiting' or record.has_ended(run) then return end
   if moving then run.hold_until = clock.now + TIME_TO_RECONNECT else metrics.count('disconnects', run.agent) end
   if not run.gateways then begin_grace(run) end
 end
