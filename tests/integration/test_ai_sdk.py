@@ -184,7 +184,11 @@ def test_a_queued_message_has_a_position_is_in_the_history_and_is_cancelled_too(
     first = chat.send(user(tag))
     first.until("text-delta")
     second = chat.send(user("second", "u2"))
-    assert second.until("data-queued") == {"type": "data-queued", "data": {"position": 1}, "transient": True}
+    assert second.until("data-queued") == {
+        "type": "data-queued",
+        "data": {"position": 1, "reason": "thread"},
+        "transient": True,
+    }
     assert chat.texts() == [tag, "second"]
     assert api.post(f"{chat.path}/{tag}/cancel").json()["id"] == second.run_id
     assert first.types[-2:] == second.types[-2:] == ["abort", "[DONE]"]

@@ -2,8 +2,11 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 from regie.testing import Call
 from tests.support.api import problem
+from tests.support.waiting import eventually
 
 
 def pause(api, model, tag, *calls, **fields):
@@ -31,6 +34,21 @@ def test_an_approved_call_runs_and_a_replay_goes_through_the_pause(api, other_ga
     assert api.events(paused.run_id).finish().events == paused.events[:-1] + rest.events
     (decision,) = api.run(paused.run_id)["decisions"]
     assert (decision["id"], decision["approve"], decision["user"]) == (call, True, "ana") and decision["key"] in api.key
+
+
+@pytest.mark.parametrize(
+    ("user", "approver", "ending"),
+    [("ana", None, "end_turn"), (None, None, "end_turn"), ("ana", "ana", "abandoned")],
+    ids=["by a supervisor", "of a run with no user", "by its own user"],
+)
+def test_an_approved_call_runs_to_its_end_whoever_leaves(api, fleet, model, tag, user, approver, ending):
+    paused, call = pause(api.acting_for(user), model, tag, Call("gated_hold", label=tag), disconnect_grace=0)
+    api.acting_for(approver).confirm(paused.run_id, {"id": call, "approve": True}).hang_up()
+    eventually(lambda: fleet.executions(tag) and api.get("/v1/usage").json()["now"]["streams"] == 0)
+    fleet.release(tag)
+    run = api.await_status(paused.run_id, "completed", "cancelled")
+    assert (fleet.executions(tag), run["stop_reason"]) == (["started", "finished"], ending)
+    assert run["background"] == (ending == "end_turn") == (len(model.requests) == 2)
 
 
 def test_a_denial_reaches_the_model_with_its_reason(api, fleet, model, tag):
@@ -115,7 +133,7 @@ def test_a_users_message_waits_behind_a_call_that_only_the_backend_may_answer(ap
     calls = Call("gated", label="mine"), Call("refund", label=tag, amount=500)
     paused, _, refund = pause(browser, model, tag, *calls, thread_id=tag)
     following = browser.start("and then?", thread_id=tag)
-    following.until("queued")
+    assert following.until("queued") == {"position": 1, "reason": "approval"}
     assert [call["id"] for call in api.run(paused.run_id)["pending"]] == [refund]
     assert api.confirm(paused.run_id, {"id": refund, "approve": True}).done["status"] == "completed"
     assert following.done["status"] == "completed"

@@ -8,7 +8,7 @@ import pytest
 from regie.testing import Call, Gate, Raw, Say, Stall, Stop
 from tests.support.api import problem
 from tests.support.crowd import crowd, outcomes
-from tests.support.samples import scan
+from tests.support.samples import b64, pdf
 from tests.support.waiting import eventually
 
 PROMPT_COUNTS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
@@ -65,9 +65,15 @@ def test_the_lower_cap_lowers_max_tokens_and_an_answer_that_it_cuts_says_so(api,
 
 def test_a_large_pdf_of_few_pages_fits_a_small_budget_and_a_stop_on_its_thread_costs_little(fleet, model, tag):
     ana = fleet.api(user_daily_budget_usd=1).acting_for("ana")
-    first = ana.ask([scan(pages=3, size=4_500_000), {"type": "text", "text": "Read this."}], thread_id=tag)
+    first = ana.ask(
+        [
+            {"type": "document", "source": {"type": "base64", "data": b64(pdf(0, 3, 4_500_000))}},
+            {"type": "text", "text": "Read this."},
+        ],
+        thread_id=tag,
+    )
     assert first.done["status"] == "completed"
-    model.on(tag, Raw([], then=Stall()))
+    model.on(tag, Raw([Stall()]))
     stopped = ana.start(tag, thread_id=tag)
     eventually(lambda: len(model.requests) == 2)
     cut = ana.cancel(stopped.run_id)["usage"]

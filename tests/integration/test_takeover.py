@@ -60,7 +60,7 @@ def converse(fleet, api, name):
     rest = api.confirm(paused.run_id, {"id": call["id"], "approve": True})
     rest.until_text("one ")
     behind, replay = api.start(name, thread_id=name), api.events(paused.run_id)
-    assert behind.until("queued") == {"position": 1}
+    assert behind.until("queued") == {"position": 1, "reason": "thread"}
     gate.set()
     assert rest.done["status"] == "completed" and rest.text == replay.finish().text == "one two"
     assert replay.events == [event for event in paused.events if event.id] + [e for e in rest.events if e.id]

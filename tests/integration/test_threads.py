@@ -151,7 +151,7 @@ def test_two_messages_at_once_are_answered_in_order(api, other_gateway, model, t
     model.on(f"first {tag}", [gate, "Answer one."])
     model.on(f"second {tag}", "Answer two.")
     first, second = api.start(f"first {tag}", thread_id=tag), other_gateway.start(f"second {tag}", thread_id=tag)
-    assert second.until("queued") == {"position": 1}
+    assert second.until("queued") == {"position": 1, "reason": "thread"}
     assert api.thread(tag)["active_run"]["id"] == first.run_id
     gate.set()
     assert (first.finish().text, second.finish().text) == ("Answer one.", "Answer two.")
@@ -262,3 +262,12 @@ def test_a_user_in_the_query_never_reaches_the_keys_own_thread(api, tag):
     for response in (api.get(url), api.patch(url, json={"title": "Ana's"}), api.delete(url)):
         assert problem(response) == (422, "invalid_request") and "Regie-User" in response.json()["detail"]
     assert api.thread(tag)["title"] == "Hello"
+
+
+def test_a_message_whose_context_fails_is_marked_and_never_sent(api, model, tag):
+    failed = api.ask("FORBIDDEN", agent="picky", thread_id=tag, metadata={"fail": True})
+    assert failed.reason == "internal" and [event["reason"] for event in failed.of("omitted")] == ["no_context"]
+    assert api.ask("next", agent="picky", thread_id=tag).done["status"] == "completed"
+    assert "FORBIDDEN" not in str(model.requests[-1].body)
+    first = api.thread(tag)["messages"][0]
+    assert (first["text"], first["omitted"]) == ("FORBIDDEN", failed.of("omitted"))

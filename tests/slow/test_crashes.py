@@ -4,7 +4,9 @@ import json
 import signal
 
 from regie.testing import Call, Gate, Say
+from tests.support.crowd import crowd
 from tests.support.fleet import AGENTS
+from tests.support.proxy import Proxy
 from tests.support.waiting import eventually
 
 
@@ -91,11 +93,52 @@ def test_a_run_that_kills_its_workers_fails_and_its_neighbours_finish(own_fleet)
     eventually(supervise, timeout=90)
     gate.set()
     assert poison.reason == "worker_crashed"
-    assert sum(not worker.alive for worker in fleet.workers) == 3
+    assert sum(not worker.alive for worker in fleet.workers) == 4
     assert {(stream.done["status"], stream.text) for stream in neighbours} == {
         ("completed", "Done."),
         ("completed", "Almost done."),
     }
+
+
+def test_a_hundred_runs_that_are_in_their_tools_at_every_crash_all_complete(own_fleet):
+    def respond(request):
+        if request.prompt == "poison":
+            return Call("kill_worker")
+        return "Done." if len(request.messages) > 11 else Call("hold_idempotent", label="innocent")
+
+    fleet = own_fleet(lease_seconds=2, responder=respond).up()
+    api = fleet.api()
+    with crowd(fleet, api, 100, input="innocent", agent="patient", mode="background"):
+        eventually(lambda: len(fleet.executions("innocent")) == 100)
+    poison = api.submit("poison", agent="patient", mode="background").json()["id"]
+
+    def supervise():
+        if not fleet.workers[-1].alive:
+            if len(fleet.workers) == 2:
+                fleet.release("innocent")
+            fleet.worker(wait=False)
+        return not (now := api.get("/v1/usage").json()["now"])["running"] and not now["queued"]
+
+    eventually(supervise, timeout=120)
+    assert fleet.sql("SELECT id, error FROM regie_runs WHERE status != 'completed'") == [(poison, "worker_crashed")]
+    assert sum(not worker.alive for worker in fleet.workers) == 4
+
+
+def test_a_worker_that_cannot_write_loses_its_runs_and_takes_no_more(own_fleet):
+    fleet, gate = own_fleet(lease_seconds=2), Gate()
+    with Proxy(fleet) as proxy:
+        fleet.up(workers=0)
+        crippled, api = fleet.worker(redis_url=proxy.url), fleet.api()
+        fleet.model.script(Say(["Half ", gate, "UNSENDABLE", Gate()]), "Whole.")
+        first = api.start("go")
+        first.until("text")
+        proxy.judge = lambda request: "request" if b"UNSENDABLE" in request else None
+        gate.set()
+        first.until("reset")
+        second = api.start("go")
+        assert second.until("queued")["reason"] == "worker" and "cannot write" in crippled.log
+        fleet.worker()
+        assert sorted(stream.finish().text for stream in (first, second)) == ["OK.", "Whole."]
 
 
 def test_a_dead_gateways_viewers_lapse(own_fleet):

@@ -15,7 +15,7 @@ def test_a_run_waits_only_so_long_for_a_slot(own_fleet):
     busy.until("text")
     fleet.gateway(queue_timeout=2, background_queue_timeout=1)  # The last to start sets them for every gateway.
     background, late = api.submit("go", mode="background").json(), api.start("go")
-    assert late.reason == "queue_timeout" and late.of("queued") == [{"position": 1}]
+    assert late.reason == "queue_timeout" and late.of("queued") == [{"position": 1, "reason": "worker"}]
     assert api.await_status(background["id"], "failed")["error"]["reason"] == "queue_timeout"
     gate.set()
     assert busy.done["status"] == "completed" and len(fleet.model.requests) == 1

@@ -2,7 +2,7 @@
 
 import pytest
 
-from regie.testing import Gate, Refuse
+from regie.testing import Gate, RateLimit, Refuse
 from tests.support.crowd import crowd, outcomes
 from tests.support.fleet import AGENTS, Fleet
 from tests.support.proxy import Proxy
@@ -55,10 +55,10 @@ def test_tenants_take_turns_interactive_runs_go_first_and_positions_say_so(narro
     streams |= {name: api.start(name) for name, api in [("a1", a), ("a2", a), ("a3", a), ("b1", b), ("b2", b)]}
     order = ["b1", "a1", "b2", "a2", "a3", "later"]
     for place, name in enumerate(order, 1):
-        while streams[name].until("queued") != {"position": place}:
+        while streams[name].until("queued") != {"position": place, "reason": "worker"}:
             pass
     b.cancel(streams.pop("b1").run_id)
-    while streams["later"].until("queued") != {"position": 5}:
+    while streams["later"].until("queued") != {"position": 5, "reason": "worker"}:
         pass
     gate.set()
     assert prompts(narrow, 6) == [tag, "b2", "a1", "a2", "a3", "later"]
@@ -73,7 +73,7 @@ def test_a_user_at_their_limit_holds_up_nobody_and_their_interactive_run_goes_fi
         ana.submit(name, mode="background").raise_for_status()
     waiting = ana.start("interactive")
     assert ana.acting_for("bob").ask("bob").done["status"] == "completed"
-    assert waiting.until("queued") == {"position": 1}
+    assert waiting.until("queued") == {"position": 1, "reason": "limit"}
     gate.set()
     assert prompts(fleet, 5) == [tag, "bob", "interactive", "first", "second"]
 
@@ -103,17 +103,41 @@ def test_a_background_run_outlasts_any_number_of_refusals(narrow, tag, status):
     assert api.ask(tag).reason == {429: "model_rate_limited", 529: "model_overloaded"}[status]
 
 
-def test_after_a_429_no_worker_calls_the_model_and_background_runs_wait_in_the_queue(fleet, model, api, tag):
-    model.on(tag, Refuse(429, headers={"retry-after": "1"}))
-    refused = api.start(tag)
-    refused.until("reset")
-    with crowd(fleet, fleet.api(), 20, input="unwatched", mode="background") as responses:
-        assert outcomes(responses) == {"admitted": 20}
-    others = [api.start("interactive") for _ in range(8)]
-    assert [stream.done["status"] for stream in (refused, *others)] == ["completed"] * 9
-    prompts(fleet, 30)
-    first, *rest = model.requests
-    assert min(request.arrived for request in rest) - first.arrived >= 0.99
+def test_a_background_run_that_keeps_getting_429_waits_by_itself(own_fleet, tag):
+    fleet = own_fleet().up()
+    api = fleet.api()
+    fleet.model.on(tag, Refuse(429, headers={"retry-after": "3600"}))
+    refused = api.submit(tag, mode="background").json()["id"]
+    eventually(lambda: api.run(refused).get("queued") == {"position": 1, "reason": "provider"})
+    assert [caller.ask("hello").done["status"] for caller in (api, fleet.api())] == ["completed"] * 2
+    api.await_status(api.submit("hello", mode="background").json()["id"], "completed")
+    assert api.run(refused)["status"] == "queued"
+
+
+def test_after_several_runs_get_429_their_owner_waits_in_the_queue_and_other_tenants_do_not(own_fleet, tag):
+    fleet = own_fleet(max_retry_wait=600).up()
+    api = fleet.api()
+    fleet.model.on(tag, *[Refuse(429, headers={"retry-after": "500"})] * 3)
+    refused = [api.start(tag) for _ in range(3)]
+    for stream in refused:
+        stream.until("reset")
+    waiting = api.start("hello")
+    assert waiting.until("queued") == {"position": 1, "reason": "provider"} and len(fleet.model.requests) == 3
+    assert fleet.api().ask("hello").done["status"] == "completed"
+
+
+def test_background_work_is_paced_so_that_nobody_gets_a_429(own_fleet):
+    fleet = own_fleet().up()
+    fleet.model.rate_limit = RateLimit(requests_per_minute=120)
+    bulk, person = fleet.api(), fleet.api()
+    with crowd(fleet, bulk, 300, input="unwatched", mode="background") as responses:
+        assert outcomes(responses) == {"admitted": 300}
+    eventually(lambda: len(fleet.model.requests) >= 105, timeout=60)
+    streams = [person.ask("hello") for _ in range(10)]
+    assert [(stream.text, stream.of("reset")) for stream in streams] == [("OK.", [])] * 10
+    assert fleet.model.refusals == []
+    (newest,) = bulk.get("/v1/runs", params={"limit": 1}).json()["data"]
+    assert bulk.run(newest["id"])["queued"]["reason"] == "provider"
 
 
 def test_a_run_whose_admission_is_slow_still_learns_its_position(own_fleet):
@@ -131,4 +155,4 @@ def test_a_run_whose_admission_is_slow_still_learns_its_position(own_fleet):
         proxy.judge = slow_admission
         with fleet.api() as api:
             api.timeout = 10
-            assert api.start("anyone there?").until("queued") == {"position": 1}
+            assert api.start("anyone there?").until("queued") == {"position": 1, "reason": "worker"}

@@ -135,6 +135,14 @@ async def kill_worker() -> str:
     os._exit(9)
 
 
+@tool
+async def chatter(times: int, size: int, ctx: Context) -> str:
+    """Report much progress."""
+    for _ in range(times):
+        await ctx.progress("x" * size)
+    return "done"
+
+
 @tool(show_result=True)
 def whoami(ctx: Context) -> dict:
     """Report the context."""
@@ -148,6 +156,12 @@ async def gated(label: str) -> str:
     """Needs approval."""
     note(label, "finished")
     return f"approved {label}"
+
+
+@tool(confirm=True)
+async def gated_hold(label: str) -> str:
+    """Needs approval, and then waits until the test releases it."""
+    return await held(label)
 
 
 @tool(confirm=lambda amount: amount > 100, approver="backend")
@@ -182,13 +196,20 @@ class Invoice(BaseModel):
 
 
 TOOLS = [mark, echo, hold, hold_idempotent, hold_in_thread, too_slow, explode, block_loop, kill_worker, whoami]
-TOOLS += [explode_in_thread, Shelf("top").stock]
+TOOLS += [chatter, explode_in_thread, Shelf("top").stock]
 
 plain = Agent(
-    "plain", system=SYSTEM, tools=[*TOOLS, gated, refund, locate, draw, draw_unseen], lifespan=pool, max_turns=4
+    "plain",
+    system=SYSTEM,
+    tools=[*TOOLS, gated, gated_hold, refund, locate, draw, draw_unseen],
+    lifespan=pool,
+    max_turns=4,
 )
 thinker = Agent("thinker", tools=[echo], show_thinking=True, effort="high", allow_system=True)
 brief = Agent("brief", max_tokens=8192)
+patient = Agent("patient", tools=[hold_idempotent, kill_worker])
+thrifty = Agent("thrifty", max_cost_usd=0.05)
+picky = Agent("picky", context=lambda ctx: explode_in_thread("bug") if ctx.metadata else None)
 extractor = Agent("extractor", tools=[echo], output=Invoice)
 cached = Agent(
     "cached", system="A long prompt. " * 400, tools=[mark, echo], context=lambda ctx: f"HIDDEN-NOTE {ctx.run_id}"

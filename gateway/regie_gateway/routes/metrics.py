@@ -47,7 +47,7 @@ _AGENT_COUNTERS = (
     ("tool_calls", ("tool", "outcome"), "Tool calls that have ended."),
     ("disconnects", (), "Viewers that left before their run's end."),
     ("retries", ("reason",), "Model calls that failed and were made again."),
-    ("requeues", ("reason",), "Runs that went back to the queue: a takeover, a handover or a backoff."),
+    ("requeues", ("reason",), "Runs that went back to the queue: a takeover, a handover, or to wait."),
 )
 _TOKEN_TYPES = {
     "input_tokens": "input",

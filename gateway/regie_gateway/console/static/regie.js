@@ -68,6 +68,7 @@ export class Regie {
 class Run {
   status = "queued";
   position = null;
+  waitsFor = null;
   /** `{type: "text" | "thinking", text}` and `{type: "tool", id, name, input, progress, result}`, in order. */
   parts = [];
   /** The data of the `file` and `omitted` events. No `reset` takes them back. */
@@ -190,6 +191,7 @@ class Run {
   #apply({ id, event, data }) {
     this.#lastEventId = id ?? this.#lastEventId;
     this.position = event === "queued" ? data.position : null;
+    this.waitsFor = event === "queued" ? data.reason : null;
     if (event !== "done" || data.status !== "waiting") this.pending = [];
     this.status = event === "run" || event === "queued" ? "queued" : "running";
     const tool = data.id && this.parts.findLast((part) => part.id === data.id);

@@ -24,6 +24,8 @@ const STEPS = {
   takeover: ["Takeover: its worker died", "bad"],
   handover: ["Handover: its worker is stopping", "warn"],
   backoff: ["Queued again: the provider wants a rest", "warn"],
+  pace: ["Queued again: the provider's limit is kept for people", "warn"],
+  budget: ["Queued again: the budget is reserved", "warn"],
   completed: ["Completed:", "good"],
   failed: ["Failed:", "bad"],
   cancelled: ["Stopped:", "muted"],

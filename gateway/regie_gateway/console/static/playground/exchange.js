@@ -46,10 +46,10 @@ async function download({ id, name }) {
   URL.revokeObjectURL(href);
 }
 
-function activity({ position }) {
+function activity({ position, waitsFor }) {
   return h(
     "p.receipt",
-    badge(position ? `In the queue, at place ${count(position)}` : "Working", position ? "warn" : "live"),
+    badge(position ? `In the queue, at place ${count(position)} (${waitsFor})` : "Working", position ? "warn" : "live"),
   );
 }
 
