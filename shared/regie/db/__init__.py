@@ -14,6 +14,7 @@ from sqlalchemy import Executable
 from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine
 
 from regie.db import engines
+from regie.db.lookups import Lookup
 from regie.errors import DatabaseAwayError
 from regie.settings import Settings
 
@@ -38,10 +39,16 @@ class Database:
         await self.engines.dispose()
 
     async def read(self, query: Executable, parameters: Mapping[str, Any] | None = None) -> Sequence[Row]:
-        """Run one query, outside any transaction."""
+        """Run one query, outside any transaction. It is planned anew for its parameters."""
         self._fail_fast()
         async with self._connection(self.engines.reading, _READ_TIMEOUT) as connection:
             return (await connection.execute(query, parameters)).all()
+
+    async def look_up(self, lookup: Lookup, **parameters: Any) -> Sequence[Row]:
+        """Run a query by key, at a fraction of what `read` costs."""
+        self._fail_fast()
+        async with self._watched(_READ_TIMEOUT):
+            return await lookup.run(self.engines.reading, parameters)
 
     @asynccontextmanager
     async def transaction(self, timeout: float | None = _WRITE_TIMEOUT) -> AsyncIterator[Transaction]:
@@ -80,11 +87,17 @@ class Database:
 
     @asynccontextmanager
     async def _connection(self, engine: AsyncEngine, timeout: float | None) -> AsyncIterator[AsyncConnection]:
+        async with self._watched(timeout), engine.connect() as connection:
+            yield connection
+
+    @asynccontextmanager
+    async def _watched(self, timeout: float | None) -> AsyncIterator[None]:
+        """End the block at its time-out or at a failed probe. An outage in it is raised as `DatabaseAwayError`."""
         deadline = asyncio.timeout(timeout)
         self._deadlines.add(deadline)
         try:
-            async with deadline, engine.connect() as connection:
-                yield connection
+            async with deadline:
+                yield
         except Exception as error:
             if outage := engines.outage(error):
                 raise outage from error

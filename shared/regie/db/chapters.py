@@ -6,6 +6,7 @@ from typing import NamedTuple
 from sqlalchemy import ColumnElement, bindparam, delete, select, update
 
 from regie.db import Database, Row, Transaction, files, storage
+from regie.db.lookups import Lookup
 from regie.db.tables import chapters
 from regie.db.upserts import upsert
 from regie.live.records import Run
@@ -15,6 +16,7 @@ EMPTY = "[]"
 
 _CHAPTERS = select(chapters.c.run_id, chapters.c.created_us, chapters.c.rewind_us, chapters.c.entries)
 _OF_THREAD = _CHAPTERS.where(chapters.c.thread == bindparam("thread"), chapters.c.size > 0)
+_WHOLE_THREAD = Lookup(_OF_THREAD)
 
 
 class NewChapter(NamedTuple):
@@ -40,7 +42,7 @@ class Rewind(NamedTuple):
 
 async def of_thread(database: Database, thread: str) -> list[Chapter]:
     """A thread's chapters, in no order."""
-    return _chapters(await database.read(_OF_THREAD, {"thread": thread}))
+    return _chapters(await database.look_up(_WHOLE_THREAD, thread=thread))
 
 
 async def newest(database: Database, thread: str, until_us: int | None, limit: int) -> list[Chapter]:

@@ -8,6 +8,7 @@ from msgspec import Struct
 from sqlalchemy import bindparam, delete, select, update
 
 from regie.db import Database, Row, Transaction, tenants
+from regie.db.lookups import Lookup
 from regie.db.tables import api_keys, tokens
 from regie.db.upserts import upsert
 from regie.live.records import Owner
@@ -36,8 +37,8 @@ class Grant(Struct, frozen=True):
     expires: float
 
 
-_KEY = select(api_keys).where(api_keys.c.id == bindparam("id"))
-_GRANT = select(tokens.c.grants).where(tokens.c.hash == bindparam("hash"))
+_KEY = Lookup(select(api_keys).where(api_keys.c.id == bindparam("id")))
+_GRANT = Lookup(select(tokens.c.grants).where(tokens.c.hash == bindparam("hash")))
 
 
 async def add_key(transaction: Transaction, key: ApiKey) -> None:
@@ -48,7 +49,7 @@ async def add_key(transaction: Transaction, key: ApiKey) -> None:
 
 
 async def get_key(database: Database, id: str) -> ApiKey | None:
-    return next(map(_key, await database.read(_KEY, {"id": id})), None)
+    return next(map(_key, await database.look_up(_KEY, id=id)), None)
 
 
 async def list_keys(database: Database) -> list[ApiKey]:
@@ -66,7 +67,7 @@ async def add_token(transaction: Transaction, hash: str, tenant: str, grant: Gra
 
 
 async def get_grant(database: Database, hash: str) -> Grant | None:
-    rows = await database.read(_GRANT, {"hash": hash})
+    rows = await database.look_up(_GRANT, hash=hash)
     return msgspec.json.decode(rows[0].grants, type=Grant) if rows else None
 
 

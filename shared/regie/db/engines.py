@@ -4,8 +4,9 @@ import asyncio
 import re
 import sqlite3
 import ssl
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Iterable, Sequence
+from contextlib import closing, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 from weakref import WeakSet
@@ -26,8 +27,18 @@ _CONNECT_TIMEOUT, _BUSY_TIMEOUT = 3, 10
 _POSTGRES_SESSION = (
     # A process that freezes in a transaction must not keep its locks. See also `end_stalled`.
     "SET idle_in_transaction_session_timeout = '10s'; SET lock_timeout = '20s'; SET application_name = 'regie';"
-    # The best index for a listing depends on the tenant or status that it asks for.
-    "SET plan_cache_mode = force_custom_plan; SET jit = off"
+    "SET jit = off"
+)
+_PLANNED_ANEW = {"prepared_statement_cache_size": 0, "prepared_statement_name_func": lambda: ""}
+"""SQLAlchemy keeps no prepared statement, since the best index for a listing depends on the tenant or status that it
+asks for. The driver keeps those of `fetch`, and Postgres their plans."""
+_QUERY_FAULTS = (
+    *(exc.IntegrityError, exc.ProgrammingError, exc.DataError),
+    *(asyncpg.SyntaxOrAccessError, asyncpg.DataError, sqlite3.ProgrammingError),
+)
+_DRIVER_ERRORS = (
+    *(exc.DBAPIError, exc.EmulatedDBAPIException, OSError, sqlite3.Error),
+    *(asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError),
 )
 _END_STALLED = text(
     "SELECT pg_terminate_backend(pid) FROM pg_stat_activity"
@@ -106,17 +117,27 @@ def create(settings: Settings) -> Engines:
 
 def outage(error: Exception) -> DatabaseAwayError | None:
     """What is wrong, if this error tells of the database's state and not of a fault in a query."""
-    if isinstance(error, exc.DBAPIError):
-        cause = str(error.orig).partition("\n")[0]
-        if getattr(error.orig, "sqlstate", None) == _NOT_ALLOWED:
-            return MisconfiguredError(f"Postgres says: {cause}. Make Régie's user the owner of its database.")
-        is_ours = isinstance(error, exc.IntegrityError | exc.ProgrammingError | exc.DataError)
-        return None if is_ours else DatabaseAwayError(cause)
     if isinstance(error, TimeoutError | exc.TimeoutError):
         return DatabaseAwayError("no answer in time")
-    if isinstance(error, OSError | asyncpg.PostgresError | asyncpg.InterfaceError | asyncpg.InternalClientError):
-        return DatabaseAwayError(str(error) or type(error).__name__)
-    return None
+    if not isinstance(error, _DRIVER_ERRORS):
+        return None
+    cause = error.orig if isinstance(error, exc.DBAPIError) else error
+    said = str(cause).partition("\n")[0] or type(cause).__name__
+    if getattr(cause, "sqlstate", None) == _NOT_ALLOWED:
+        return MisconfiguredError(f"Postgres says: {said}. Make Régie's user the owner of its database.")
+    return None if isinstance(error, _QUERY_FAULTS) else DatabaseAwayError(said)
+
+
+async def fetch(engine: AsyncEngine, sql: str, arguments: Sequence[Any]) -> Sequence[Sequence[Any]]:
+    """Run SQL on the driver's own connection, lent by the engine's pool. One that is interrupted is not used again."""
+    with closing(await engine.raw_connection()) as lent:
+        driver: Any = lent.driver_connection
+        rows = driver.execute_fetchall(sql, arguments) if engine.name == "sqlite" else driver.fetch(sql, *arguments)
+        try:
+            return list(await rows)
+        except BaseException:
+            lent.invalidate()
+            raise
 
 
 def lock_schema(connection: Connection) -> None:
@@ -144,7 +165,7 @@ _AUTOCOMMIT: dict[str, Any] = {"isolation_level": "AUTOCOMMIT", "skip_autocommit
 def _postgres(url: str, password: str | None, readers: int) -> Engines:
     sockets: WeakSet[asyncpg.Connection[asyncpg.Record]] = WeakSet()
 
-    async def connect() -> "asyncpg.Connection[asyncpg.Record]":
+    async def connect(plans: str) -> "asyncpg.Connection[asyncpg.Record]":
         try:
             connection = await asyncpg.connect(url, password=password, timeout=_CONNECT_TIMEOUT)
         except asyncpg.InvalidAuthorizationSpecificationError:
@@ -161,20 +182,22 @@ def _postgres(url: str, password: str | None, readers: int) -> Engines:
         if (encoding := connection.get_settings().server_encoding) not in ("UTF8", "SQL_ASCII"):
             connection.terminate()
             raise MisconfiguredError(f"The database's encoding is {encoding}. Régie needs one in UTF8.")
-        await connection.execute(_POSTGRES_SESSION)
+        await connection.execute(f"{_POSTGRES_SESSION}; SET plan_cache_mode = {plans}")
         return connection
 
     def refuse_if_closed(_: object, entry: ConnectionPoolEntry, __: object) -> None:
         if entry.driver_connection and entry.driver_connection.is_closed():
             raise exc.DisconnectionError
 
-    def engine(size: int, **options: Any) -> AsyncEngine:
-        made = create_async_engine("postgresql+asyncpg://", async_creator=connect, **_pool(size, **options))
+    def engine(size: int, plans: str, statements: dict[str, Any], **options: Any) -> AsyncEngine:
+        connect_args = {"async_creator_fn": partial(connect, plans), **statements}
+        made = create_async_engine("postgresql+asyncpg://", connect_args=connect_args, **_pool(size, **options))
         event.listen(made.sync_engine, "checkout", refuse_if_closed)
         return made
 
-    writing = engine(_WRITERS, isolation_level="READ COMMITTED")
-    return Engines(engine(readers, **_AUTOCOMMIT), writing, engine(1, **_AUTOCOMMIT), sockets)
+    reading = engine(readers, "auto", _PLANNED_ANEW, **_AUTOCOMMIT)
+    writing = engine(_WRITERS, "force_custom_plan", {}, isolation_level="READ COMMITTED")
+    return Engines(reading, writing, engine(1, "auto", {}, **_AUTOCOMMIT), sockets)
 
 
 def _sqlite(path: Path, readers: int) -> Engines:

@@ -5,10 +5,11 @@ from collections.abc import Collection, Sequence
 from enum import StrEnum
 from typing import NamedTuple
 
-from sqlalchemy import ColumnElement, delete, exists, insert, select, update
+from sqlalchemy import ColumnElement, bindparam, delete, exists, insert, select, update
 
 from regie.db import Database, Row, Transaction, cursors, storage
 from regie.db.cursors import Cursor
+from regie.db.lookups import Lookup
 from regie.db.tables import chapters, file_contents, files, runs
 from regie.wire.views import FileView
 
@@ -49,6 +50,11 @@ class NewFile(NamedTuple):
 
 
 _FILES = select(*(files.c[name] for name in File._fields))
+_WITH_CONTENT = Lookup(
+    _FILES.add_columns(file_contents.c.content)
+    .join_from(files, file_contents)
+    .where(files.c.id == bindparam("id"), files.c.owner == bindparam("owner"))
+)
 
 
 def new_file_id() -> str:
@@ -80,8 +86,7 @@ async def uploads(
 
 async def read(database: Database, id: str, owner: str) -> tuple[File, bytes] | None:
     """One of an owner's files, with its content."""
-    query = _FILES.add_columns(file_contents.c.content).join_from(files, file_contents)
-    rows = await database.read(query.where(files.c.id == id, files.c.owner == owner))
+    rows = await database.look_up(_WITH_CONTENT, id=id, owner=owner)
     return (_file(rows[0]), rows[0].content) if rows else None
 
 

@@ -9,6 +9,7 @@ from sqlalchemy import Select, bindparam, delete, exists, false, or_, select
 
 from regie.db import Database, Row, Transaction, cursors
 from regie.db.cursors import Cursor
+from regie.db.lookups import Lookup
 from regie.db.tables import labels, runs
 from regie.db.upserts import upsert
 from regie.live.outbox import Snapshot
@@ -39,7 +40,7 @@ _TIMES = {"started": "started_at", "ended": "ended_at"}
 _RARE_ENDS = (Status.FAILED, Status.CANCELLED)
 
 _RUNS = select(*(runs.c[column] for column in (_COLUMNS | _TIMES).values()))
-_GET = _RUNS.add_columns(runs.c.timeline).where(runs.c.id == bindparam("id"))
+_GET = Lookup(_RUNS.add_columns(runs.c.timeline).where(runs.c.id == bindparam("id")))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,7 +59,7 @@ class Filter:
 
 async def get(database: Database, run_id: str) -> tuple[Run, list[Milestone]] | None:
     """A run and its timeline."""
-    rows = await database.read(_GET, {"id": run_id})
+    rows = await database.look_up(_GET, id=run_id)
     return (_run(rows[0]), msgspec.json.decode(rows[0].timeline, type=list[Milestone])) if rows else None
 
 

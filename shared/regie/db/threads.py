@@ -7,6 +7,7 @@ from sqlalchemy import bindparam, delete, exists, func, select, update
 
 from regie.db import Database, Row, Transaction, cursors, storage
 from regie.db.cursors import Cursor
+from regie.db.lookups import Lookup
 from regie.db.tables import runs, threads
 from regie.db.upserts import upsert
 from regie.live.records import Owner, Run
@@ -50,21 +51,21 @@ class Entrance(NamedTuple):
 
 _THREADS = select(*(threads.c[name] for name in Thread._fields))
 _ONE = threads.c.thread == bindparam("thread")
-_GET = _THREADS.where(_ONE)
-_ENTRANCE = storage.QUOTA.add_columns(
-    *(
-        select(column).where(_ONE).scalar_subquery().label(column.name)
-        for column in (threads.c.agent, threads.c.updated_at)
+_GET = Lookup(_THREADS.where(_ONE))
+_ENTRANCE = Lookup(
+    storage.QUOTA.add_columns(
+        select(threads.c.agent).where(_ONE).scalar_subquery().label("agent"),
+        select(threads.c.updated_at).where(_ONE).scalar_subquery().label("updated_at"),
     )
 )
 
 
 async def get(database: Database, thread: str) -> Thread | None:
-    return next(map(_thread, await database.read(_GET, {"thread": thread})), None)
+    return next(map(_thread, await database.look_up(_GET, thread=thread)), None)
 
 
 async def entrance(database: Database, owner: Owner, thread: str | None) -> Entrance:
-    (row,) = await database.read(_ENTRANCE, storage.quota_of(owner) | {"thread": thread})
+    (row,) = await database.look_up(_ENTRANCE, thread=thread, **storage.quota_of(owner))
     return Entrance(row.agent, row.updated_at or 0, row)
 
 

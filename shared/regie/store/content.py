@@ -6,7 +6,6 @@ that is large even so has its content stored as a hidden file, which only `expan
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import TypeVar
 
 import msgspec
 import pybase64
@@ -18,9 +17,7 @@ from regie.live.records import Run
 from regie.media import UnfitError, intake
 from regie.media.intake import Media
 from regie.wire import media
-from regie.wire.history import Block, Decided, Entry, Question, Returned, text_block
-
-E = TypeVar("E", bound=Entry)
+from regie.wire.history import Block, Decided, E, Entry, Question, Returned, text_block
 
 INLINE_BYTES = 256 * 1024
 """The largest entry that passes through Redis, which serves nobody else while it copies one."""
@@ -132,10 +129,18 @@ async def inline(database: Database, owner: str, entries: Sequence[E]) -> tuple[
 
     whole = list(entries)
     for place, entry in enumerate(entries):
-        blocks = entry.content if isinstance(entry, Question | Returned) else ()
-        if isinstance(blocks, list) and any("source" in block for block in blocks):
+        if blocks := _blocks_with_files(entry):
             whole[place] = replace(entry, content=[await resolve(block) for block in blocks])
     return whole, [file_id for file_id, source in sources.items() if not source]
+
+
+def _blocks_with_files(entry: Entry) -> list[Block] | None:
+    """The blocks of a question or a result, if one of them is an image or a document."""
+    if (type(entry) is Question or type(entry) is Returned) and isinstance(entry.content, list):
+        for block in entry.content:
+            if "source" in block:
+                return entry.content
+    return None
 
 
 def _source(file: File, content: bytes) -> Block:

@@ -7,10 +7,10 @@ gateway's builds what the caller may see. So no crash or cancel can leave a thre
 An entry with `stored` is too large to carry its content, which is in the file of that id.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, TypeVar
 
 import msgspec
 from msgspec import Struct
@@ -24,6 +24,7 @@ THINKING = frozenset({"thinking", "redacted_thinking"})
 PAUSED = frozenset({"pause_turn", "compaction"})
 """Stop reasons after which the answer is sent back as it is, to be continued."""
 CUT_SHORT = frozenset({"max_tokens", "model_context_window_exceeded"})
+COMPACTION = frozenset({"compaction"})
 SERVER_CALLS = frozenset({"server_tool_use", "mcp_tool_use"})
 
 
@@ -177,11 +178,17 @@ class Returned(_Entry, tag="returned"):
 
 
 Entry = Question | Note | Answer | Partial | Withdrawn | Omission | Asked | Decided | Started | Returned
+E = TypeVar("E", bound=Entry)
 decode_entry = msgspec.json.Decoder(Entry).decode
 decode_entries = msgspec.json.Decoder(list[Entry]).decode
 
 
-class Chapter(NamedTuple):
+def of_kind(kind: type[E], entries: Iterable[Entry]) -> list[E]:
+    """The entries of one kind. Over a long history, `isinstance` takes several times as long."""
+    return [entry for entry in entries if type(entry) is kind]
+
+
+class Chapter(Struct, frozen=True, gc=False):
     """One run's part of a history. With `rewind_us`, it takes the place of the chapters created from then on."""
 
     run: str
@@ -229,20 +236,19 @@ def moments(entries: Iterable[Entry]) -> Iterator[Moment]:
     """Fold each call's entries into the answer that made it. An exchange is whole once the next is yielded."""
     calls: dict[str, ToolCall] = {}
     for entry in entries:
-        match entry:
-            case Answer():
-                calls = _calls_of(entry) if entry.stop_reason == "tool_use" else {}
-                yield Exchange(entry, calls)
-            case Question() | Note() | Partial() | Withdrawn() | Omission():
-                yield entry
-            case Asked():
-                calls[entry.id].asked = entry
-            case Decided():
-                calls[entry.id].decided = entry
-            case Started():
-                calls[entry.id].started = True
-            case Returned():
-                calls[entry.id].returned = entry
+        if type(entry) is Answer:
+            calls = _calls_of(entry) if entry.stop_reason == "tool_use" else {}
+            yield Exchange(entry, calls)
+        elif isinstance(entry, (Question, Note, Partial, Withdrawn, Omission)):
+            yield entry
+        elif isinstance(entry, Returned):
+            calls[entry.id].returned = entry
+        elif isinstance(entry, Started):
+            calls[entry.id].started = True
+        elif isinstance(entry, Asked):
+            calls[entry.id].asked = entry
+        elif isinstance(entry, Decided):
+            calls[entry.id].decided = entry
 
 
 def text_block(text: str) -> Block:
@@ -265,6 +271,11 @@ def summary_of(answer: Answer) -> int | None:
         if is_summary(block):
             last = place
     return last
+
+
+def runs_with(kinds: Container[str], answers: Iterable[Answer]) -> set[str]:
+    """The runs whose answers have a block of one of these types."""
+    return {answer.run for answer in answers for block in answer.content if block["type"] in kinds}
 
 
 def files_made(content: list[Block]) -> list[str]:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from regie.wire.history import Answer, Block, Entry, Omission, Question, Returned, Why, summary_of
+from regie.wire.history import Answer, Block, Entry, Omission, Question, Returned, Why, is_summary, of_kind
 
 _CUT = "\n[Cut: the rest is left out, because the conversation is too long.]"
 _BECAUSE = {Why.REJECTED: "the API refused it", Why.TRIMMED: "the conversation is too long"}
@@ -37,8 +37,8 @@ def parts(entries: Sequence[Entry]) -> Iterator[tuple[int, Part]]:
 
 def recent(entries: Sequence[Entry]) -> list[Entry]:
     """The entries of the runs that have been neither trimmed away nor summarised."""
-    firsts = {entry.of_run for entry in entries if isinstance(entry, Omission) and entry.trims}
-    firsts |= {entry.run for entry in entries if isinstance(entry, Answer) and summary_of(entry) is not None}
+    firsts = {omission.of_run for omission in of_kind(Omission, entries) if omission.trims}
+    firsts |= {answer.run for answer in of_kind(Answer, entries) for block in answer.content if is_summary(block)}
     if not firsts:
         return list(entries)
     starts = (place for place, entry in enumerate(entries) if isinstance(entry, Question) and entry.run in firsts)
@@ -48,9 +48,9 @@ def recent(entries: Sequence[Entry]) -> list[Entry]:
 def apply(entries: Sequence[Entry]) -> list[Entry]:
     """`recent` entries, with a note in the place of each block that is left out. A second time changes nothing."""
     kept = list(entries)
-    omissions = [(place, entry) for place, entry in enumerate(kept) if isinstance(entry, Omission)]
-    if not omissions:
+    if not of_kind(Omission, kept):
         return kept
+    omissions = [(place, entry) for place, entry in enumerate(kept) if isinstance(entry, Omission)]
     by_part = defaultdict(list)
     for _, omission in omissions:
         by_part[omission.of_run, omission.part].append(omission)
@@ -67,7 +67,7 @@ def apply(entries: Sequence[Entry]) -> list[Entry]:
 
 def largest_image_side(entries: Sequence[Entry]) -> int | None:
     """The size to which the thread's images have to be scaled, if the API has asked for that."""
-    return min((entry.max_side for entry in entries if isinstance(entry, Omission) and entry.max_side), default=None)
+    return min((omission.max_side for omission in of_kind(Omission, entries) if omission.max_side), default=None)
 
 
 def text_of(block: Block) -> str | None:

@@ -5,10 +5,11 @@ prompt cache and the signatures of thinking blocks both depend on.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import groupby
+from itertools import filterfalse, groupby
 from typing import Literal, TypedDict
 
 from regie.wire.history import (
+    COMPACTION,
     CUT_SHORT,
     PAUSED,
     SERVER_CALLS,
@@ -26,6 +27,8 @@ from regie.wire.history import (
     Why,
     Withdrawn,
     moments,
+    of_kind,
+    runs_with,
     summary_of,
     text_block,
 )
@@ -51,53 +54,57 @@ def build_messages(
     `entries` have had their omissions applied. `compacts` says whether the request may hold a compaction block.
     """
     messages: list[ApiMessage] = []
-    if any(isinstance(entry, Omission) and entry.trims for entry in entries):
+    if any(omission.trims for omission in of_kind(Omission, entries)):
         _say(messages, "user", [text_block(TRIMMED)])
+    happened, answers = list(moments(entries)), of_kind(Answer, entries)
+    stranded, compacted = _stranded_calls(happened, runs_with(SERVER_CALLS, answers)), runs_with(COMPACTION, answers)
     context = None  # The last text of the agent's `context` that the messages hold.
-    earlier = (entry for entry in entries if isinstance(entry, Answer) and entry.run != entries[-1].run)
-    with_server_calls = {answer.run for answer in earlier for block in answer.content if block["type"] in SERVER_CALLS}
-    for run, group in groupby(list(moments(entries)), key=_run_of):
-        happened = list(group)
-        stranded = _unanswered_server_calls(happened if run in with_server_calls else _until_expiry(happened))
-        prefix_changed = False
-        for moment in happened:
-            match moment:
-                case Question():
-                    _say(messages, "user", moment.content)
-                case Note(text=text) if moment.is_correction or text != context:
-                    context = context if moment.is_correction else text
-                    _say(messages, "user", [text_block(text)])
-                case Partial():
-                    _say(messages, "assistant", [text_block(moment.text)])
-                case Withdrawn():
-                    context = None
-                    _withdraw(messages)
-                case Omission(why=Why.CONTAINER_EXPIRED):
-                    _say(messages, "user", [text_block(CONTAINER_EXPIRED)])
-                case Exchange(answer):
-                    blocks, summary = answer.content, summary_of(answer)
-                    if summary is not None:  # It stands for all that came before it.
-                        blocks, context, prefix_changed = blocks[summary:], None, False
-                        messages[:] = [{"role": "user", "content": [text_block(SUMMARISED)]}]
-                    if answer.features != features or (not compacts and any(b["type"] == "compaction" for b in blocks)):
-                        _exchange(messages, moment, _portable(messages, answer), keep_thinking=False)
-                        continue
-                    kept = list(_without(stranded, blocks)) if stranded else blocks
-                    prefix_changed |= kept != blocks
-                    _exchange(
-                        messages, moment, kept, keep_thinking=answer.definition == definition and not prefix_changed
-                    )
+    changed = None  # The run that has lost a block, to which its later thinking is bound.
+    for moment in happened:
+        if not isinstance(moment, Exchange):
+            context = _interject(messages, moment, context)
+            continue
+        answer, blocks = moment.answer, moment.answer.content
+        is_foreign = answer.features != features
+        if answer.run in compacted:
+            if (summary := summary_of(answer)) is not None:  # It stands for all that came before it.
+                blocks, context, changed = blocks[summary:], None, None
+                messages[:] = [{"role": "user", "content": [text_block(SUMMARISED)]}]
+            is_foreign |= not compacts and any(block["type"] in COMPACTION for block in blocks)
+        if is_foreign:
+            blocks = _portable(messages, answer)
+        elif answer.run in stranded and (kept := list(_without(stranded[answer.run], blocks))) != blocks:
+            blocks, changed = kept, answer.run
+        is_unchanged = not is_foreign and answer.definition == definition and answer.run != changed
+        _exchange(messages, moment, blocks, keep_thinking=is_unchanged)
     return messages
 
 
 def current_container(entries: Sequence[Entry], features: str) -> Answer | None:
     """The answer that names the container in which the model's code last ran, unless that is gone."""
     for entry in reversed(entries):
-        if isinstance(entry, Omission) and entry.why is Why.CONTAINER_EXPIRED:
+        if type(entry) is Omission and entry.why is Why.CONTAINER_EXPIRED:
             return None
-        if isinstance(entry, Answer) and entry.container:
+        if type(entry) is Answer and entry.container:
             return entry if entry.features == features else None
     return None
+
+
+def _interject(messages: list[ApiMessage], moment: Moment, context: str | None) -> str | None:
+    """Add a moment that is not an exchange. Returns the last text of the agent's `context`, as it then is."""
+    if isinstance(moment, Question):
+        _say(messages, "user", moment.content)
+    elif isinstance(moment, Note) and (moment.is_correction or moment.text != context):
+        _say(messages, "user", [text_block(moment.text)])
+        return context if moment.is_correction else moment.text
+    elif isinstance(moment, Partial):
+        _say(messages, "assistant", [text_block(moment.text)])
+    elif isinstance(moment, Withdrawn):
+        _withdraw(messages)
+        return None
+    elif isinstance(moment, Omission) and moment.why is Why.CONTAINER_EXPIRED:
+        _say(messages, "user", [text_block(CONTAINER_EXPIRED)])
+    return context
 
 
 def _exchange(messages: list[ApiMessage], exchange: Exchange, blocks: list[Block], *, keep_thinking: bool) -> None:
@@ -109,9 +116,9 @@ def _exchange(messages: list[ApiMessage], exchange: Exchange, blocks: list[Block
             said.append(block)
     while said and said[-1]["type"] in THINKING:
         said.pop()
-    _say(messages, "assistant", said)
+    _append(messages, "assistant", said)
     if exchange.calls:
-        _say(messages, "user", [_result(exchange.calls[b["id"]]) for b in said if b["type"] == "tool_use"])
+        _append(messages, "user", [_result(exchange.calls[b["id"]]) for b in said if b["type"] == "tool_use"])
     elif unrun := [b["name"] for b in exchange.answer.content if b["type"] == "tool_use"] + exchange.answer.cut_calls:
         why = (
             "was cut off at the limit of tokens"
@@ -135,17 +142,30 @@ def _result_block(call_id: str, content: str | list[Block], *, is_error: bool) -
 
 
 def _say(messages: list[ApiMessage], role: Literal["user", "assistant"], blocks: Iterable[Block]) -> None:
-    if content := [block for block in blocks if not _is_blank(block)]:
-        if messages and messages[-1]["role"] == role:
-            messages[-1]["content"] += content
-        else:
-            messages.append({"role": role, "content": content})
+    _append(messages, role, list(filterfalse(_is_blank, blocks)))
+
+
+def _append(messages: list[ApiMessage], role: Literal["user", "assistant"], content: list[Block]) -> None:
+    if messages and messages[-1]["role"] == role:
+        messages[-1]["content"] += content
+    elif content:
+        messages.append({"role": role, "content": content})
 
 
 def _withdraw(messages: list[ApiMessage]) -> None:
     if messages and messages[-1]["role"] == "user":
         results = [block for block in messages.pop()["content"] if block["type"] == "tool_result"]
         _say(messages, "user", [block | {"content": WITHHELD} for block in results])
+
+
+def _stranded_calls(happened: list[Moment], runs: set[str]) -> dict[str, set[str]]:
+    """The server calls of these runs that will never have a result. The last run's may yet, unless they expired."""
+    if not runs:
+        return {}
+    by_run = {run: list(group) for run, group in groupby(happened, key=_run_of) if run in runs}
+    if (last := _run_of(happened[-1])) in by_run:
+        by_run[last] = _until_expiry(by_run[last])
+    return {run: calls for run, own in by_run.items() if (calls := _unanswered_server_calls(own))}
 
 
 def _unanswered_server_calls(happened: list[Moment]) -> set[str]:
