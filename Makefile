@@ -49,5 +49,5 @@ $(INSTALLED): requirements.txt requirements-dev.txt pyproject.toml
 # Pins the dependencies of pyproject.toml anew. It needs uv.
 COMPILE := uv pip compile -q --universal --python-version 3.11 --no-header --no-annotate
 pins:
-	$(COMPILE) pyproject.toml -o requirements.txt
+	$(COMPILE) pyproject.toml --all-extras -o requirements.txt
 	$(COMPILE) --group dev -c requirements.txt -o requirements-dev.txt
