@@ -130,7 +130,7 @@ services:
     env_file: .env
     environment:
       <<: *settings
-      ANTHROPIC_API_KEY: ${ANTHROPIC_API_KEY:?set it in .env}
+      ANTHROPIC_API_KEY:
     working_dir: /agents
     volumes: ["${AGENTS_DIR:-./examples}:/agents:ro"]
     healthcheck:

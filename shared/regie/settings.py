@@ -20,6 +20,7 @@ from pydantic_core import ErrorDetails
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict, SettingsError
 
 from regie.errors import SetupError
+from regie.model_names import ModelName
 from regie.runtime import environment
 
 MINUTE, HOUR, DAY = 60, 3600, 86400
@@ -64,7 +65,8 @@ class Settings(BaseSettings):
     """The size of each process's pool for reads. A process holds up to three more for writes and probes."""
 
     model: str = "claude-opus-4-8"
-    """The model of agents that name none."""
+    """The model of agents that name none. It may start with `bedrock:`, `vertex:` or `foundry:`:
+    see [providers](providers.md)."""
     prices: dict[str, Price] = Field(default_factory=dict)
     """Prices that replace or add to the built-in ones, in dollars per million tokens:
     `{"my-model": {"input": 3, "output": 15, "cache_read": 0.3, "cache_write": 3.75}}`."""
@@ -141,7 +143,9 @@ class Settings(BaseSettings):
     @field_validator("model")
     @classmethod
     def _spell_model(cls, value: str) -> str:
-        return value.lower() if value.lower().startswith("claude-") else value
+        if not (name := ModelName.of(value)).id:
+            raise ValueError(f"{value!r} names a cloud, but no model")
+        return str(name)
 
     @field_validator("cors_origins", mode="before")
     @classmethod

@@ -78,7 +78,7 @@ def seconds(duration):
     return sum(int(count) * {"m": 60, "s": 1}[unit] for count, unit in re.findall(r"(\d+)([ms])", duration))
 
 
-@pytest.mark.parametrize("missing", REQUIRED)
+@pytest.mark.parametrize("missing", [name for name in REQUIRED if name.endswith("PASSWORD")])
 def test_compose_names_a_missing_secret(tmp_path, missing):
     with pytest.raises(ValueError, match=f"{missing} is missing a value"):
         compose.config(tmp_path, **{**REQUIRED, missing: ""})

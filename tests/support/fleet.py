@@ -35,7 +35,11 @@ def redis_key(*parts):
 
 def clean_environment():
     """Without the developer's settings, and with a model's address at which nothing listens."""
-    kept = {name: value for name, value in os.environ.items() if not name.startswith(("REGIE_", "ANTHROPIC_", "OTEL_"))}
+    ours = ("REGIE_", "ANTHROPIC_", "OTEL_", "AWS_", "GOOGLE_", "CLOUD_ML_")
+    kept = {name: value for name, value in os.environ.items() if not name.startswith(ours)}
+    # With these, a cloud's library does not go looking for credentials.
+    kept |= {"AWS_EC2_METADATA_DISABLED": "true", "GOOGLE_APPLICATION_CREDENTIALS": os.devnull}
+    kept |= {"AWS_CONFIG_FILE": os.devnull, "AWS_SHARED_CREDENTIALS_FILE": os.devnull}
     return kept | {"ANTHROPIC_BASE_URL": "http://127.0.0.1:1"}
 
 

@@ -43,10 +43,14 @@ async def serve(
     drain_seconds: float,
     probe: socket.socket | None,
     scripted_model_url: str | None,
+    real_clouds: Sequence[str],
 ) -> None:
     async with AsyncExitStack() as stack:
         providers = Providers(
-            slots=max_runs, stall_timeout=settings.stall_timeout, scripted_model_url=scripted_model_url
+            slots=max_runs,
+            stall_timeout=settings.stall_timeout,
+            scripted_model_url=scripted_model_url,
+            real_clouds=real_clouds,
         )
         await stack.enter_async_context(aclosing(providers))
         prices = Prices(settings.prices)
@@ -68,10 +72,11 @@ async def serve(
 
         async def take_on(agent: Prepared) -> None:
             """List an agent at once, so that its runs are queued, and claim them once it has all its tools."""
-            presence.publish(agent.own.info(prices, scripted=bool(scripted_model_url)), served=False)
+            scripted = providers.is_scripted(agent.own.model)
+            presence.publish(agent.own.info(prices, scripted=scripted), served=False)
             whole = await agent.whole
             definitions[whole.agent.name], models[whole.agent.name] = whole, whole.model
-            presence.publish(whole.info(prices, scripted=bool(scripted_model_url)), served=True)
+            presence.publish(whole.info(prices, scripted=scripted), served=True)
 
         async with background_tasks(
             *map(take_on, prepared),

@@ -12,6 +12,7 @@ import structlog
 
 from regie import Agent, McpServer
 from regie.errors import SetupError
+from regie.model_names import ModelName
 from regie_worker.model.capabilities import Capabilities
 from regie_worker.model.definition import Definition
 from regie_worker.model.prices import Prices
@@ -40,7 +41,7 @@ async def prepare(
     """Lifespans and MCP servers last as long as `stack`. Raises SetupError for what an author has to mend."""
     shared, prepared, tried = _Shared(stack), [], []
     for agent in agents:
-        model = agent.model or default_model
+        model = str(ModelName.of(agent.model or default_model))
         if not prices.knows(model):
             raise SetupError(f"Agent {agent.name!r}: no price is known for model {model!r}. Set one in REGIE_PRICES.")
         can = Capabilities.of(model, await providers.of(model).describe(model), prices.context_window(model))

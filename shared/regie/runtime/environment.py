@@ -12,6 +12,20 @@ from dotenv.parser import parse_stream
 from regie.errors import SetupError
 
 _OURS, _SDK = "REGIE_", "ANTHROPIC_"
+OF_PROVIDERS = (_SDK, "AWS_", "GOOGLE_APPLICATION_CREDENTIALS")
+"""How the names of the variables that may open a model's provider begin. A gateway has no use for them."""
+
+_REGIONS = ("AWS_REGION", "AWS_DEFAULT_REGION", "CLOUD_ML_REGION")
+_WORDS = (
+    *(f"{_SDK}{name}" for name in ("API_KEY", "AUTH_TOKEN", "BASE_URL", "BEDROCK_BASE_URL", "VERTEX_BASE_URL")),
+    *(f"{_SDK}{name}" for name in ("VERTEX_PROJECT_ID", "FOUNDRY_API_KEY", "FOUNDRY_RESOURCE", "FOUNDRY_BASE_URL")),
+    *("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "AWS_BEARER_TOKEN_BEDROCK", *_REGIONS),
+)
+_SIGNS_OF_USE = {
+    "bedrock": ("AWS_REGION", "AWS_DEFAULT_REGION", "AWS_PROFILE"),
+    "vertex": ("CLOUD_ML_REGION",),
+    "foundry": (f"{_SDK}FOUNDRY_API_KEY",),
+}
 
 
 def add_dotenv() -> None:
@@ -40,14 +54,18 @@ def _read(path: Path) -> str:
 
 def tidy_model_variables() -> None:
     """The SDK takes them as they are, so a pasted space or curly quote would fail every run instead of the start."""
-    for name in (f"{_SDK}API_KEY", f"{_SDK}AUTH_TOKEN", f"{_SDK}BASE_URL"):
+    for name in _WORDS:
         if not (value := os.environ.pop(name, "").strip()):
             continue
         if not (value.isascii() and value.isprintable()) or set(value) & set(" \"'"):
             raise SetupError(f"{name} has a space, a quote or a character that is not ASCII in its value.")
         if name.endswith("URL") and not value.lower().startswith(("http://", "https://")):
             raise SetupError(f"{name} must start with https:// or http://.")
-        os.environ[name] = value
+        os.environ[name] = value.lower() if name in _REGIONS else value
+
+
+def clouds_set_up() -> list[str]:
+    return [cloud for cloud, names in _SIGNS_OF_USE.items() if any(map(os.environ.get, names))]
 
 
 def refuse_misspellings(settings: Collection[str]) -> None:

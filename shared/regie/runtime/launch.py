@@ -36,6 +36,7 @@ def worker(
     drain_seconds: float,
     probe: socket.socket | None = None,
     scripted_model_url: str | None = None,
+    real_clouds: Sequence[str] = (),
 ) -> Service:
     from regie_worker.server import serve
 
@@ -47,6 +48,7 @@ def worker(
         drain_seconds=drain_seconds,
         probe=probe,
         scripted_model_url=scripted_model_url,
+        real_clouds=real_clouds,
     )
 
 

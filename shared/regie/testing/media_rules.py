@@ -6,14 +6,17 @@ from collections.abc import Collection, Iterator
 from typing import Any
 
 from regie.testing.script import Refuse
+from regie.testing.wires import Wire
 from regie.wire.history import Block
 
-_IMAGE_BYTES, _IMAGE_SIDE = 10 * 1024 * 1024, 8000
+_IMAGE_SIDE = 8000
 _MANY_IMAGES, _SIDE_OF_MANY = 20, 2000
 
 
-def objection(body: dict[str, Any], dead_urls: Collection[str]) -> Refuse | None:
+def objection(body: dict[str, Any], dead_urls: Collection[str], wire: Wire) -> Refuse | None:
     files = list(_files(body["messages"]))
+    if not wire.takes_urls and (linked := [path for path, block in files if block["source"]["type"] == "url"]):
+        return _refuse(f"{linked[0]}.image.source.base64.data: URL sources are not supported")
     if dead := [path for path, block in files if block["source"].get("url") in dead_urls]:
         return _refuse(
             "Unable to download the file. Please verify the URL and try again.", "media_download_failed", dead
@@ -27,8 +30,9 @@ def objection(body: dict[str, Any], dead_urls: Collection[str]) -> Refuse | None
         source = block["source"]
         if source["type"] != "base64":
             continue
-        if block["type"] == "image" and len(source["data"]) > _IMAGE_BYTES:
-            return _refuse(f"{path}.image.source.base64: image exceeds 10 MB maximum: {len(source['data'])} bytes")
+        if block["type"] == "image" and len(source["data"]) > wire.image_megabytes * 1024 * 1024:
+            said = f"image exceeds {wire.image_megabytes} MB maximum: {len(source['data'])} bytes"
+            return _refuse(f"{path}.image.source.base64: {said}")
         if (side := _longest_side(block["type"], source)) is None:
             said = "Could not process image" if block["type"] == "image" else "The PDF specified was not valid."
             return _refuse(said, "media_processing_failed", [path])

@@ -11,6 +11,7 @@ from aiohttp import web
 
 from regie.testing.rules import Prefix
 from regie.testing.script import Call, Container, Cut, Fail, Gate, Part, RawBlock, Say, Stall, Stop, Think
+from regie.testing.wires import Wire
 from regie.wire import jsontext
 from regie.wire.history import Block, is_summary
 
@@ -20,10 +21,8 @@ class _Over(Exception):
 
 
 class ReplyStream:
-    def __init__(
-        self, request: web.BaseRequest, response: web.StreamResponse, body: dict[str, Any], prefix: Prefix
-    ) -> None:
-        self._request, self._response, self._body, self._prefix = request, response, body, prefix
+    def __init__(self, wire: Wire, response: web.StreamResponse, body: dict[str, Any], prefix: Prefix) -> None:
+        self._wire, self._response, self._body, self._prefix = wire, response, body, prefix
         self._index = self._characters = 0
         self._stop_reason = "end_turn"
         self._container: dict[str, str] | None = None
@@ -72,8 +71,8 @@ class ReplyStream:
                 await self._send("error", error={"type": part.type, "message": part.message})
                 raise _Over
             case Cut(cleanly):
-                if not cleanly and self._request.transport:
-                    self._request.transport.close()
+                if not cleanly and self._wire.http.transport:
+                    self._wire.http.transport.close()
                 raise _Over
 
     async def _say(self, say: Say) -> None:
@@ -124,7 +123,7 @@ class ReplyStream:
                 await self._send("ping")
 
     async def _send(self, event: str, **fields: Any) -> None:
-        await self._response.write(f"event: {event}\ndata: {json.dumps({'type': event, **fields})}\n\n".encode())
+        await self._response.write(self._wire.event({"type": event, **fields}))
 
 
 def _words(text: str) -> list[str]:

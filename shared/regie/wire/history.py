@@ -88,6 +88,7 @@ class Withdrawn(_Entry, tag="withdrawn"):
 
 class Why(StrEnum):
     REJECTED = "rejected"
+    NOT_FETCHED = "not_fetched"
     TRIMMED = "trimmed"
     COMPACTED = "compacted"
     SCALED = "scaled"
@@ -130,6 +131,7 @@ class Omission(_Entry, tag="omission"):
         )
         message = {
             Why.REJECTED: f"The model's provider refused {what}, so the model goes on without.",
+            Why.NOT_FETCHED: f"The model's provider takes no URLs, so the model goes on without {what}. Upload it.",
             Why.TRIMMED: f"The thread is too long, so the model goes on without {what if self.part else 'its start'}.",
             Why.COMPACTED: "The conversation is long, so the model goes on from a summary of it.",
             Why.SCALED: f"The model is sent this conversation's images with at most {self.max_side} pixels a side.",

@@ -8,6 +8,7 @@ import msgspec
 
 from regie import Agent, Tool
 from regie.live.fleet import AgentInfo
+from regie.model_names import ModelName
 from regie.wire.digests import digest
 from regie.wire.history import Block, Entry
 from regie.wire.views import ToolInfo
@@ -53,9 +54,13 @@ class Definition:
         """Raises ValueError for an agent that the model would refuse."""
         if problem := _problem(agent, model, capabilities):
             raise ValueError(problem)
-        self.agent, self.model, self.state, self.context_window = agent, model, state, capabilities.context_window
+        name = ModelName.of(model)
+        self.agent, self.model, self.state = agent, str(name), state
+        self.context_window, self.platform = capabilities.context_window, capabilities.platform
         self.tools = {tool.name: tool for tool in tools}
         self.features = digest(sorted(one["type"] for one in agent.server_tools), sorted(agent.betas))
+        if name.cloud:  # A container, or an encrypted result, means nothing to another provider.
+            self.features = digest(self.features, name.cloud)
         usual = min(_USUAL_MAX_TOKENS, capabilities.max_tokens or _USUAL_MAX_TOKENS, self.context_window // 2)
         self.max_tokens = agent.max_tokens or usual
         self._edits = list((agent.context_management or {}).get("edits", ()))
@@ -76,9 +81,9 @@ class Definition:
         ]
         if fixed := self._system or [one for one in declared if not one.get("defer_loading")]:
             fixed[-1] |= _BREAKPOINT
-        self._digest = digest(model, declared, self._system, self.features)
+        self._digest = digest(self.model, declared, self._system, self.features)
         options = {
-            "model": model,
+            "model": name.id,
             "stream": True,
             "tools": declared,
             "thinking": _thinking(agent) if capabilities.adaptive_thinking else None,
@@ -96,6 +101,10 @@ class Definition:
     def least_max_tokens(self) -> int:
         """How far a budget that is nearly spent may lower `max_tokens`. An author's own figure stands."""
         return self.agent.max_tokens or min(self.max_tokens, _LEAST_MAX_TOKENS)
+
+    def give_up_thinking(self) -> bool:
+        """For a model that turns out to lack it. Returns whether it was still asked for."""
+        return self._options.pop("thinking", None) is not None
 
     def request(
         self,
@@ -143,6 +152,9 @@ class Definition:
 
 
 def _problem(agent: Agent, model: str, can: Capabilities) -> str | None:
+    features = [*(one["type"] for one in agent.server_tools), *agent.betas]
+    if lacked := [feature for feature in features if not can.platform.has(feature)]:
+        return f"{ModelName.of(model).cloud.title()} lacks {', '.join(lacked)}, so {model} cannot serve it"
     if agent.effort and agent.effort not in can.efforts:
         return f"{model} does not take effort={agent.effort!r}" + (
             f", only {', '.join(can.efforts)}" if can.efforts else ""

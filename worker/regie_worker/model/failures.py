@@ -32,12 +32,34 @@ _BY_STATUS = {
     429: Reason.RATE_LIMITED,
     529: Reason.OVERLOADED,
 }
+# The clouds' own names, in lower case, where they say more than the status does.
+_BY_CLOUD_TYPE = {
+    "validationexception": Reason.REJECTED,
+    "throttlingexception": Reason.RATE_LIMITED,
+    "servicequotaexceededexception": Reason.RATE_LIMITED,
+    "serviceunavailableexception": Reason.OVERLOADED,
+    "modelnotreadyexception": Reason.UNAVAILABLE,
+    "modeltimeoutexception": Reason.STALLED,
+    "expiredtokenexception": Reason.AUTH,
+    "resource_exhausted": Reason.RATE_LIMITED,
+    "deadline_exceeded": Reason.STALLED,
+    "deploymentnotfound": Reason.NOT_FOUND,
+    "unknown_model": Reason.NOT_FOUND,
+}
 # An empty balance and a limit that the account's owner set come as a plain 400, and are known only by their text.
-_OF_THE_ACCOUNT = (
-    (re.compile(r"credit balance|API usage limits?|spend[ _]limit|billing|billable", re.I), Reason.BILLING),
+# So is a model that a cloud does not serve, and the size of a request to Bedrock.
+_BY_TEXT = (
+    (
+        re.compile(r"credit balance|API usage limits?|spend[ _]limit|billing|billable|payment[ _]instrument", re.I),
+        Reason.BILLING,
+    ),
     (re.compile(r"organization_on_hold|organization has been disabled", re.I), Reason.AUTH),
+    (re.compile(r"model identifier is invalid|on-demand throughput isn|is not servable in region"), Reason.NOT_FOUND),
+    (re.compile(r"model doesn.t support counting tokens"), Reason.NOT_FOUND),
+    (re.compile(r"too many total text bytes|at 'body' failed to satisfy constraint"), Reason.TOO_LARGE),
 )
 _PLACE = re.compile(r"^(messages|tools|system)[.:]|\b(messages|tools|system)[.\[]\d")
+_REQUEST_IDS = ("request-id", "x-amzn-requestid", "apim-request-id")
 _WORD = re.compile(r"[\w.:-]{1,80}", re.ASCII)
 
 CROWDED = frozenset({Reason.RATE_LIMITED, Reason.OVERLOADED})
@@ -58,17 +80,21 @@ class ModelError(Exception):
 
     @classmethod
     def from_body(cls, body: Any, status: int = 200, headers: Mapping[str, str] | None = None) -> Self:
-        """From the API's error, or from the little of it that a proxy passes on."""
+        """From the API's error, from a cloud's, or from the little of one that a proxy passes on."""
+        body, headers = body[0] if isinstance(body, list) and body else body, headers or {}
         error = body.get("error", body) if isinstance(body, dict) else body
         error = error if isinstance(error, dict) else {"message": error}
-        kind, details = str(error.get("type")), error.get("details")
+        names = (*map(error.get, ("type", "status", "code")), headers.get("x-amzn-errortype", "").partition(":")[0])
+        kind, details = next((name for name in names if name and isinstance(name, str)), ""), error.get("details")
         details = details if isinstance(details, dict) else {}
         text = str(error.get("message") or error.get("Message") or error.get("detail") or "")
-        reason = _BY_STATUS.get(status) or _BY_TYPE.get(kind, Reason.UNAVAILABLE)
+        reason = _BY_CLOUD_TYPE.get(kind.lower()) or _BY_STATUS.get(status) or _BY_TYPE.get(kind, Reason.UNAVAILABLE)
+        if status == 413:  # Vertex gives it for too many tokens too.
+            reason = Reason.REJECTED if text.lower().startswith("prompt is too long") else Reason.TOO_LARGE
         # A message that names a place in the request is about its content, which it may quote.
         told = f"{details.get('error_code')} {'' if _PLACE.search(text) else without_addresses(text)}"
-        reason = next((meaning for pattern, meaning in _OF_THE_ACCOUNT if pattern.search(told)), reason)
-        return cls(reason, text, status, kind if "type" in error else None, details, headers or {})
+        reason = next((meaning for pattern, meaning in _BY_TEXT if pattern.search(told)), reason)
+        return cls(reason, text, status, kind or None, details, headers)
 
     def __str__(self) -> str:
         return self.text
@@ -95,15 +121,15 @@ class ModelError(Exception):
         words = {
             "error_type": self.type,
             "error_code": self.code,
-            "provider_request_id": self.headers.get("request-id"),
+            "provider_request_id": next(filter(None, map(self.headers.get, _REQUEST_IDS)), None),
         }
         safe = {name: word if _WORD.fullmatch(str(word)) else None for name, word in words.items()}
         return {"reason": self.reason.value, "status": self.status, **safe}
 
 
 def without_addresses(text: str) -> str:
-    """An error's own words. An address that it quotes may hold any."""
-    return re.sub(r"https?://\S+", "", text)
+    """An error's own words. An address that it quotes may hold any, and so may the name of a cloud's resource."""
+    return re.sub(r"(https?://|\barn:|\bprojects/)\S+", "", text)
 
 
 def backoff(error: ModelError, failures: int, settings: Settings) -> float:

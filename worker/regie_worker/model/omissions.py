@@ -9,7 +9,11 @@ from msgspec.structs import replace
 from regie.wire.history import Answer, Block, Entry, Omission, Question, Returned, Why, summary_of
 
 _CUT = "\n[Cut: the rest is left out, because the conversation is too long.]"
-_BECAUSE = {Why.REJECTED: "the API refused it", Why.TRIMMED: "the conversation is too long"}
+_BECAUSE = {
+    Why.REJECTED: "the API refused it",
+    Why.NOT_FETCHED: "it was given by its address, which you cannot fetch",
+    Why.TRIMMED: "the conversation is too long",
+}
 
 
 class Part(NamedTuple):

@@ -1,6 +1,7 @@
 """What a model call costs: list prices from `genai-prices`, unless the operator overrides them."""
 
 import math
+import os
 import re
 from collections.abc import Mapping
 from datetime import UTC, datetime
@@ -10,12 +11,15 @@ from genai_prices import Usage, calc_price
 from genai_prices.types import ModelInfo, TieredPrices
 
 from regie.live.records import NANO, TOKEN_COUNTS, Tokens
+from regie.model_names import ModelName
 from regie.settings import Price
 
 _PER_TOKEN = NANO / 1e6
 _WEB_SEARCH = NANO // 100
 _SNAPSHOT = re.compile(r"-(\d{8}|latest|0)$")
 _WIDEST_WINDOW = 1_000_000
+_PROVIDER_IDS = {"": "anthropic", "bedrock": "aws", "vertex": "google", "foundry": "azure"}
+_REGIONAL_PREMIUM = 1.1
 
 
 class Rates(NamedTuple):
@@ -29,25 +33,29 @@ class Rates(NamedTuple):
 
 class Prices:
     def __init__(self, overrides: Mapping[str, Price]) -> None:
-        self._overrides = overrides
+        self._overrides = {ModelName.of(model): price for model, price in overrides.items()}
+        self._vertex_is_regional = os.environ.get("CLOUD_ML_REGION", "global") != "global"
         self._listed: dict[str, ModelInfo | None] = {}
 
     def knows(self, model: str) -> bool:
-        return model in self._overrides or self._listing(model) is not None
+        return ModelName.of(model) in self._overrides or self._listing(model) is not None
 
     def context_window(self, model: str) -> int:
         listing = self._listing(model)
         return (listing and listing.context_window) or _WIDEST_WINDOW
 
     def rates(self, model: str, prompt_tokens: int) -> Rates:
-        if own := self._overrides.get(model):
+        if own := self._overrides.get(name := ModelName.of(model)):
             write = own.input * 1.25 if own.cache_write is None else own.cache_write
             read = own.input * 0.1 if own.cache_read is None else own.cache_read
             return Rates(*(dollars * _PER_TOKEN for dollars in (own.input, own.output, write, read)))
         listing = self._listing(model)
         assert listing, "agents with unknown prices are refused at start"
         listed = listing.get_prices(datetime.now(UTC))
-        return Rates(*(_tier(getattr(listed, f"{name}_mtok"), prompt_tokens) * _PER_TOKEN for name in Rates._fields))
+        # The list has Bedrock's regional prices, but not Vertex's.
+        is_dearer = name.cloud == "vertex" and self._vertex_is_regional and (name.version or (0, 0)) >= (4, 5)
+        per_token = _PER_TOKEN * _REGIONAL_PREMIUM if is_dearer else _PER_TOKEN
+        return Rates(*(_tier(getattr(listed, f"{kind}_mtok"), prompt_tokens) * per_token for kind in Rates._fields))
 
     def worst_case(self, model: str, prompt_tokens: int, max_tokens: int) -> int:
         rates = self.rates(model, prompt_tokens)
@@ -59,7 +67,8 @@ class Prices:
         cost: float = (usage.get("server_tool_use") or {}).get("web_search_requests", 0) * _WEB_SEARCH
         for part in usage.get("iterations") or [usage]:
             counts = [part.get(name) or 0 for name in TOKEN_COUNTS]
-            used = part["model"] if part.get("model") and self.knows(part["model"]) else model
+            advisor = None if ModelName.of(model).cloud else part.get("model")
+            used = advisor if advisor and self.knows(advisor) else model
             rates = self.rates(used, sum(counts) - counts[1])
             kept_an_hour = (part.get("cache_creation") or {}).get("ephemeral_1h_input_tokens", 0)
             cost += sum(count * rate for count, rate in zip(counts, rates, strict=True))
@@ -69,13 +78,22 @@ class Prices:
 
     def _listing(self, model: str) -> ModelInfo | None:
         if model not in self._listed:
-            try:
-                near = calc_price(Usage(input_tokens=1), model, provider_id="anthropic").model
-                # It matches by prefix, which would price a typo, or a newer model, as an older one.
-                self._listed[model] = near if _SNAPSHOT.sub("", near.id) == _SNAPSHOT.sub("", model) else None
-            except LookupError:
-                self._listed[model] = None
+            self._listed[model] = _look_up(ModelName.of(model))
         return self._listed[model]
+
+
+def _look_up(name: ModelName) -> ModelInfo | None:
+    """The list matches by prefix, which would price a typo, or a newer model, as an older one."""
+    try:
+        own = calc_price(Usage(input_tokens=1), name.plain, provider_id="anthropic").model
+        if _SNAPSHOT.sub("", own.id) != _SNAPSHOT.sub("", name.plain) or name.geography == "us-gov":
+            return None
+        listed_as = name.plain
+        if name.cloud == "bedrock":  # Every geography costs the same, and the list knows only some.
+            listed_as = f"{'global' if name.geography == 'global' else 'us'}.anthropic.{name.plain}-v1:0"
+        return calc_price(Usage(input_tokens=1), listed_as, provider_id=_PROVIDER_IDS[name.cloud]).model
+    except LookupError:
+        return None
 
 
 def _tier(price: Any, prompt_tokens: int) -> float:

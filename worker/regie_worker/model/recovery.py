@@ -21,6 +21,10 @@ from regie_worker.model.trimming import Piece, pieces_of, trim
 
 _MOST_TRIES = 60
 _MOST_SETS, _MOST_SPANS = 64, 16
+_ENVELOPE_BYTES = 1000
+"""Room for what joins a request as it is sent: `max_tokens`, and a cloud's own fields."""
+_LIGHT_SIDE = 2000
+"""Pixels, for an image over the 5 MB that Bedrock and Vertex take."""
 
 _PATH = re.compile(r"messages[.\[](\d+)\]?\.content[.\[](\d+)\]?(?:\.(?:tool_result\.)?content[.\[](\d+))?")
 _PIXELS = re.compile(r"dimension\D*?(\d{3,5}) ?(?:pixels|px)", re.I)
@@ -75,7 +79,11 @@ class Recovery:
         container = current_container(request.entries, self._definition.features)
         if container and container.container_expires and container.container_expires < time.time():
             return self._add([Omission(self._run, Why.CONTAINER_EXPIRED)])
-        if (excess := len(request.fields_json) + 100 - sizes.MAX_REQUEST_BYTES) > 0:
+        platform = self._definition.platform
+        linked = [] if platform.takes_urls else [one for one in _files(request) if one.block["source"]["type"] == "url"]
+        if linked:
+            return self._add([one.omission(self._run, Why.NOT_FETCHED) for one in linked])
+        if (excess := len(request.fields_json) + _ENVELOPE_BYTES - platform.request_bytes) > 0:
             return self._add(trim(request.entries, sizes.size, excess, files_first=True))
         window = self._definition.context_window
         limit, used = window - min(self._definition.max_tokens, window // 4), _last_count(request)
@@ -125,8 +133,10 @@ class Recovery:
                 int(most[1]) < definition.max_tokens,
                 min(int(most[1]), definition.max_tokens),
             )
-        elif re.search(r"context_management|compact[-_]20", said):
+        elif re.search(r"context_management|compact[-_]20|invalid beta flag", said):
             is_news, definition.adds_compaction = definition.adds_compaction, False
+        elif re.search(r"adaptive thinking is not supported|thinking\S*: Input tag 'adaptive'", said):
+            is_news = definition.give_up_thinking()
         else:
             return False
         self._tries += 1
@@ -159,6 +169,7 @@ class Recovery:
     def _scaling(self, error: ModelError, request: Request) -> list[Omission]:
         told = _PIXELS.search(error.text)
         side = error.details.get("max_side_length_pixels") or (told and int(told[1]))
+        side = _LIGHT_SIDE if "image exceeds 5 MB" in error.text else side
         is_smaller = isinstance(side, int) and side < (largest_image_side(request.entries) or side + 1)
         has_images = any(_is_inline_image(piece.block) for piece in _files(request))
         return [Omission(self._run, Why.SCALED, max_side=side)] if is_smaller and has_images else []

@@ -25,7 +25,8 @@ from regie.db import engines
 from regie.errors import SetupError
 from regie.live import fleet
 from regie.live.connection import DEV_URL_FILE
-from regie.runtime import children, launch, local_redis
+from regie.model_names import ModelName
+from regie.runtime import children, environment, launch, local_redis
 from regie.runtime.local_redis import LocalRedis
 from regie.settings import Settings, load_settings
 from regie.store import Store, credentials
@@ -42,7 +43,7 @@ _DEMO = "regie.demo"
 
 
 def serve(agents: str, *, port: int, data: Path, offline: bool) -> None:
-    load_settings()
+    cloud = ModelName.of(load_settings().model).cloud
     with launch.listen(_HOST, port) as trial:
         port = trial.getsockname()[1]
     local_redis.executable()  # It may have to be downloaded, which Ctrl-C should still interrupt.
@@ -59,9 +60,11 @@ def serve(agents: str, *, port: int, data: Path, offline: bool) -> None:
         with_unchecked_store(lambda store: migrate(store, Progress()))
 
         work = [*children.REGIE, "worker", agents, "--drain-seconds", "0"]
-        if scripted := offline or "ANTHROPIC_API_KEY" not in os.environ:
+        real_clouds = [] if offline else environment.clouds_set_up()
+        if scripted := offline or not (cloud or "ANTHROPIC_API_KEY" in os.environ):
+            work += [f"--real-cloud={name}" for name in real_clouds]
             work += ["--scripted-model-url", stack.enter_context(ScriptedModel(reply_by_keyword, remember=False)).url]
-        keyless = {name: value for name, value in os.environ.items() if not name.startswith("ANTHROPIC_")}
+        keyless = {name: value for name, value in os.environ.items() if not name.startswith(environment.OF_PROVIDERS)}
         gateway = children.spawn([*children.REGIE, "gateway", "--port", str(port), "--drain-seconds", "0"], env=keyless)
         stack.callback(children.stop, gateway)
         worker = children.spawn(work)
@@ -74,7 +77,8 @@ def serve(agents: str, *, port: int, data: Path, offline: bool) -> None:
             return
         key, names = ready
         stack.enter_context(_note(DEV_GATEWAY_FILE, json.dumps({"url": url, "key": key})))
-        print(_welcome(url, key, names, demo=agents == _DEMO, scripted=scripted), flush=True)
+        model = _scripted_model(real_clouds) if scripted else _real_model(cloud)
+        print(_welcome(url, key, names, model, demo=agents == _DEMO), flush=True)
         for edited in edits:
             for name, process in (("The gateway", gateway), ("Redis", redis.process)):
                 if process.poll() is not None:
@@ -180,11 +184,19 @@ def _edits(agents: str, stop: threading.Event) -> Iterator[bool]:
         yield agents != _DEMO and any(is_python(*one) and not Path(one[1]).match("test_*") for one in changed)
 
 
-def _welcome(url: str, key: str, agents: list[str], *, demo: bool, scripted: bool) -> str:
+def _real_model(cloud: str) -> str:
+    if cloud:
+        return f"Claude, on {cloud.title()}"
+    return "Claude, through ANTHROPIC_BASE_URL" if "ANTHROPIC_BASE_URL" in os.environ else "Claude"
+
+
+def _scripted_model(real_clouds: list[str]) -> str:
+    but = "".join(f"\n           A `{cloud}:` model is the real one." for cloud in real_clouds)
+    return f"scripted, NOT Claude. Set ANTHROPIC_API_KEY, and drop --offline, for the real one.{but}"
+
+
+def _welcome(url: str, key: str, agents: list[str], model: str, *, demo: bool) -> str:
     body = json.dumps({"agent": agents[0], "input": "What is the weather in Paris?" if demo else "Hello!"})
-    model = "Claude, through ANTHROPIC_BASE_URL" if "ANTHROPIC_BASE_URL" in os.environ else "Claude"
-    if scripted:
-        model = "scripted, NOT Claude. Set ANTHROPIC_API_KEY, and drop --offline, for the real one."
     regie = "regie" if shutil.which("regie") else os.path.relpath(Path(sys.executable).with_name("regie"))
     return f"""
 Régie is running. Ctrl-C stops it.
