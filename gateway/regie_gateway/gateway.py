@@ -11,6 +11,8 @@ from regie.live.presence import Presence
 from regie.store import Store
 from regie.store.upkeep import Upkeep
 from regie_gateway.auth.callers import Authenticator
+from regie_gateway.http.shares import Shares
+from regie_gateway.http.throttle import Throttle
 from regie_gateway.relay.hub import Hub
 from regie_gateway.runs.catalogue import Catalogue
 
@@ -23,6 +25,7 @@ class Gateway:
         self.auth = Authenticator(store)
         self.catalogue = Catalogue(store)
         self.hub = Hub(store.live, presence)
+        self.shares, self.throttle = Shares(), Throttle(store.live)
         self.store_is_full = False
 
     async def watch_memory(self) -> NoReturn:

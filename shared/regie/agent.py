@@ -36,7 +36,8 @@ class Agent:
     lifespan: Callable[[], Any] | None = None
     """An async generator or context manager, entered once per worker. What it yields is `ctx.state`."""
     disconnect_grace: float | None = None
-    allow_system: bool = False
+    allow_system: bool | Literal["users"] = False
+    """Whether a request may add a `system` text: with True only from an API key, with "users" from a browser too."""
     mcp_servers: Sequence[McpServer] = ()
     server_tools: Sequence[Mapping[str, Any]] = ()
     betas: Sequence[str] = ()
@@ -76,6 +77,8 @@ class Agent:
             return 'context_management is a dict such as {"edits": [{"type": ...}]}'
         if self.output is not None and not (inspect.isclass(self.output) and issubclass(self.output, BaseModel)):
             return "output must be a pydantic model"
+        if not isinstance(self.allow_system, bool) and self.allow_system != "users":
+            return f'allow_system is True, False or "users", not {self.allow_system!r}'
         if self.disconnect_grace is not None and self.disconnect_grace < 0:
             return "disconnect_grace cannot be negative"
         if self.context is not None and not _takes(self.context, 1):

@@ -79,12 +79,14 @@ class Settings(BaseSettings):
     """Origins whose pages may call the API, separated by commas."""
     max_body_bytes: PositiveInt = 32 * 1024 * 1024
     """The largest request body."""
+    user_requests_per_minute: PositiveInt = 600
+    """How many requests that start no run a browser may make in a minute, for each user."""
     jwt_jwks_url: str | None = Field(default=None, pattern=r"(?i)^https?://")
     """Where an identity provider publishes its keys. Set all four `JWT` settings, or none."""
     jwt_issuer: str | None = None
     """The `iss` that its tokens must have."""
     jwt_audience: str | None = None
-    """The `aud` that its tokens must have."""
+    """The `aud` that its tokens must have or, if they have none, their `azp` or `client_id`."""
     jwt_tenant: TenantName | None = None
     """The tenant that its users belong to."""
 

@@ -18,7 +18,7 @@ from tests.support.leaks import everything_in
 LASTING = {"format", "fleet", "limits", "outbox", "processes", "alive", "last_sweep", "agents", "agents_seen"}
 LASTING |= {"wake", "served", "totals"}
 """The kinds of key that a fleet keeps for good, whatever its users do."""
-EXPIRING = {"credential", "idempotency", "claimed", "duty", "reconnecting", "recent", "ledger", "minute"}
+EXPIRING = {"credential", "idempotency", "claimed", "duty", "reconnecting", "recent", "requests", "ledger", "minute"}
 """Those that may outlast an erasure for a while. They hold nothing that a user wrote."""
 ERASED_TABLES = ("runs", "labels", "threads", "chapters", "files", "file_contents", "tokens")
 AMOUNTS = ("input_tokens", "output_tokens", "cache_creation_input_tokens", "cache_read_input_tokens", "cost_nanousd")

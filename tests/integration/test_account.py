@@ -3,6 +3,9 @@
 import json
 from urllib.parse import quote
 
+import pytest
+
+from regie.live.records import Owner
 from regie.testing import Call, Gate, Say, Stall
 from tests.support.api import problem
 from tests.support.crowd import crowd, outcomes
@@ -32,11 +35,12 @@ def test_a_repeated_key_joins_the_stream_and_never_restarts_the_run(api, other_g
     assert len(model.requests) == 1
 
 
-def test_a_repeated_key_does_not_bring_back_a_deleted_run(api, model, tag):
+@pytest.mark.parametrize("mode", ["stream", "wait", "background"])
+def test_a_repeated_key_does_not_bring_back_a_deleted_run(api, model, tag, mode):
     key = {"idempotency-key": tag}
-    api.ask(tag, thread_id=tag, headers=key)
+    api.await_status(api.submit(tag, key, thread_id=tag, mode=mode).headers["location"].rpartition("/")[2], "completed")
     api.delete(f"/v1/threads/{tag}").raise_for_status()
-    assert problem(api.submit(tag, key, thread_id=tag)) == (404, "run_not_found")
+    assert problem(api.submit(tag, key, thread_id=tag, mode=mode)) == (410, "run_erased")
     assert len(model.requests) == 1
 
 
@@ -116,3 +120,19 @@ def test_erasure_needs_a_name_and_stays_within_the_tenant(api, fleet):
     assert problem(api.acting_for("bob").delete("/v1/users/ana")) == (403, "forbidden")
     assert fleet.api().delete("/v1/users/ana").status_code == 204
     assert listed(api) == [run_id]
+
+
+def test_users_who_come_and_go_leave_nothing_that_lasts(api, fleet, tag):
+    stays = api.acting_for("stays").post("/v1/files", files={"file": ("a.txt", "kept")})
+    for user in ("erased", "tidy"):
+        browser = api.browser(user)
+        browser.ask("hi", thread_id=tag)
+        file = browser.post("/v1/files", files={"file": ("a.txt", "text")}).json()
+    for path in (f"/v1/threads/{tag}", f"/v1/files/{file['id']}"):
+        browser.delete(path).raise_for_status()
+    api.delete("/v1/users/erased").raise_for_status()
+
+    sums = fleet.sql("SELECT owner, bytes FROM regie_storage WHERE tenant = :tenant", tenant=api.tenant)
+    assert dict(sums) == dict.fromkeys(("", Owner(api.tenant, "stays").id), stays.json()["size"])
+    names = [name for user in ("erased", "tidy") for name in fleet.redis.keys(f"*{Owner(api.tenant, user).id}*")]
+    assert names and [name for name in names if fleet.redis.ttl(name) == -1] == []

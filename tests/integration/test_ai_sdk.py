@@ -250,3 +250,11 @@ def test_a_file_an_omission_and_no_answer_reach_the_page(chat, api, model, tag):
     question, answer = chat.history()
     assert (omitted["reason"], question["metadata"], answer["parts"][-1]) == ("file_lost", {"omitted": [omitted]}, file)
     assert chat.send(user(tag, "u2")).one("data-error")["data"]["reason"] == "no_answer"
+
+
+def test_a_message_that_is_sent_again_after_its_chat_was_deleted_makes_one_new_run(api, chat, model, tag):
+    message = user(tag, "same")
+    chat.send(message)
+    api.delete(f"/v1/threads/{chat.id}").raise_for_status()
+    assert chat.send(message).text == chat.send(message).text == "OK."
+    assert len(model.requests) == 2

@@ -183,3 +183,22 @@ def test_ids_that_callers_choose_never_collide_across_owners(api, fleet):
         assert caller.ask(f"mine {number}", thread_id=name, headers={"idempotency-key": name}).text == "OK."
     for number, (caller, name) in enumerate(callers):
         assert [message["text"] for message in caller.thread(name)["messages"]] == [f"mine {number}", "OK."]
+
+
+def test_a_browser_sends_a_system_text_only_to_an_agent_that_allows_users(api, model, tag):
+    browser, options = api.browser("ana"), {"regie": {"system": tag}}
+    message = {"id": "m", "role": "user", "content": "hi", "parts": [{"type": "text", "text": "hi"}]}
+
+    def statuses(caller, agent, thread):
+        ag_ui = {"threadId": f"{thread}-ag", "runId": "r", "messages": [message], "forwardedProps": options}
+        return {
+            caller.submit("hi", agent=agent, system=tag).status_code,
+            caller.post(f"/v1/ai-sdk/{agent}", json={"id": thread, "message": message, **options}).status_code,
+            caller.post(f"/v1/ag-ui/{agent}", json=ag_ui).status_code,
+        }
+
+    assert statuses(browser, "thinker", "one") == {403} and model.requests == []
+    assert statuses(api.acting_for("ana"), "thinker", "two") == statuses(browser, "brief", "three") == {200}
+    assert [request.body["system"][-1]["text"] for request in model.requests] == [tag] * 6
+    allowed = {agent["name"]: agent["allow_system"] for agent in browser.get("/v1/agents").json()["data"]}
+    assert (allowed["plain"], allowed["thinker"], allowed["brief"]) == (False, True, "users")

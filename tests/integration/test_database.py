@@ -2,10 +2,13 @@
 
 import json
 
-from regie.db import usage
+from sqlalchemy import update
+
+from regie.db import tables, usage
 from regie.live.outbox import Bill
 from regie.live.records import DAY_MS
 from regie.testing import Call, Say, Stall
+from regie_worker.model.prompt import UNREADABLE
 from tests.support.api import problem
 from tests.support.docs import snippets
 from tests.support.fleet import redis_key
@@ -49,6 +52,32 @@ def test_runs_are_found_by_thread_and_by_metadata(api, fleet):
 
     listed = fleet.cli("runs", "list", "--tenant", api.tenant, "--thread", "t", "--metadata", "rush=true", "--json")
     assert [run["id"] for run in json.loads(listed.stdout)] == [one]
+
+
+def test_a_backslash_escapes_an_equals_sign_in_a_key_of_metadata(api):
+    runs = [api.ask("x", metadata=one).run_id for one in ({"a=b": "c"}, {"a": "b=c"}, {"a\\": "b=c"}, {"a\\b": "\\="})]
+    found = [ids(api, "/v1/runs", metadata=text) for text in (r"a\=b=c", "a=b=c", r"a\\=b=c", r"a\b=\=")]
+    assert found == [[run_id] for run_id in runs]
+    assert problem(api.get("/v1/runs", params={"metadata": r"a\=b"})) == (422, "invalid_request")
+
+
+def test_what_a_newer_release_stored_is_read_and_never_dropped_in_silence(api, fleet, model, tag):
+    run_id = api.ask("one", thread_id=tag).run_id
+    forget(fleet, run_id)
+    ((entries,),) = fleet.sql("SELECT entries FROM regie_chapters WHERE run_id = :id", id=run_id)
+    entries = json.dumps([*json.loads(entries), {"kind": "invented", "run": run_id, "text": "new"}])
+
+    async def rewrite(store):
+        async with store.db.transaction() as transaction:
+            await transaction.execute(update(tables.chapters).filter_by(run_id=run_id).values(entries=entries))
+            await transaction.execute(update(tables.runs).filter_by(id=run_id).values(error="invented"))
+
+    fleet.in_store(rewrite)
+    assert api.run(run_id)["error"] == api.get("/v1/runs").json()["data"][0]["error"]
+    assert api.run(run_id)["error"] == {"reason": "invented", "message": "The run failed."}
+    assert api.ask("two", thread_id=tag).text == "OK."
+    assert [block["text"] for block in model.requests[-1].messages[-1]["content"]] == [UNREADABLE, "two"]
+    assert [mark["reason"] for mark in api.thread(tag)["messages"][0]["omitted"]] == ["unreadable"]
 
 
 def test_metadata_finds_a_run_by_its_agent_and_by_how_it_ended_later(api, model, tag):

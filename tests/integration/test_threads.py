@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from regie.testing import Call, Gate, RawBlock, Say, Stall, Stop, Think
+from regie.testing import Call, Gate, RawBlock, Refuse, Say, Stall, Stop, Think
 from tests.support.api import problem
 from tests.support.fleet import redis_key
 from tests.support.samples import b64, pdf, png
@@ -240,6 +240,17 @@ def test_what_the_model_declined_is_not_sent_again(api, model, tag):
     assert api.ask(tag, thread_id=tag).done["status"] == "failed"
     api.ask("next", thread_id=tag)
     assert said(model.requests[-1]) == ["fine", "OK.", "next"]
+
+
+def test_a_message_that_was_left_unanswered_goes_only_with_a_second_refusal(api, model, tag):
+    model.on("unanswered", Refuse(401))
+    api.ask("unanswered", thread_id=tag)
+    for prompt in ("first", "second"):
+        model.script(Stop("refusal"))
+        assert api.ask(prompt, thread_id=tag).reason == "refusal"
+    api.ask("last", thread_id=tag)
+    sent = [[block["text"] for block in request.messages[-1]["content"]] for request in model.requests[1:]]
+    assert sent == [["unanswered", "first"], ["unanswered", "second"], ["last"]]
 
 
 def test_later_turns_and_other_runs_read_from_the_prompt_cache(api, model, tag):

@@ -30,6 +30,7 @@ def spans_in(body):
             yield SimpleNamespace(
                 service=service,
                 name=span.name,
+                kind=span.SpanKind.Name(span.kind),
                 trace=span.trace_id.hex(),
                 id=span.span_id.hex(),
                 parent=span.parent_span_id.hex(),
@@ -91,6 +92,16 @@ def test_spans_have_the_run_its_tokens_and_the_types_of_its_errors(traced):
     assert set(values("regie.run_id")) == {traced.run.run_id}
     assert sum(values("gen_ai.usage.output_tokens")) == traced.run.done["usage"]["output_tokens"]
     assert sorted(values("error.type")) == ["KeyError", "ModelError"]
+
+
+def test_a_chat_span_is_a_clients_and_its_input_tokens_include_the_cached_ones(traced):
+    chats = [span for span in traced.spans if span.trace != TRACE and span.name.startswith("chat ")]
+    parts = ("input_tokens", "cache_creation.input_tokens", "cache_read.input_tokens")
+    whole, written, read = (sum(span.attributes.get(f"gen_ai.usage.{part}", 0) for span in chats) for part in parts)
+    usage = traced.run.done["usage"]
+    assert {span.kind for span in chats} == {"SPAN_KIND_CLIENT"}
+    assert (written, read) == (usage["cache_creation_input_tokens"], usage["cache_read_input_tokens"])
+    assert whole - usage["input_tokens"] == written + read > 0
 
 
 def test_a_callers_trace_is_continued(traced):

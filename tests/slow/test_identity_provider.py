@@ -95,6 +95,10 @@ def test_a_jwt_that_is_wrong_in_any_way_is_refused(gateway):
         "no issuer": login(iss=None),
         "audience": login(aud="another-app"),
         "no audience": login(aud=None),
+        "a part of the audience": login(aud=f"{AUDIENCE}-2"),
+        "another client": login(aud=None, azp="another-app", client_id="another-app"),
+        "our client, for another audience": login(aud="another-app", azp=AUDIENCE, client_id=AUDIENCE),
+        "our client, for no one": login(aud=[], azp=AUDIENCE),
         "expired": login(exp=time.time() - 60),
         "no expiry": login(exp=None),
         "expiry of the wrong type": login(exp=[]),
@@ -113,6 +117,12 @@ def test_a_jwt_that_is_wrong_in_any_way_is_refused(gateway):
     assert knock(gateway, login(aud=["other", AUDIENCE])).status_code == 200
     for fault, token in wrong.items():
         assert problem(knock(gateway, token)) == UNAUTHORIZED, fault
+
+
+def test_a_jwt_with_no_audience_may_name_its_client_as_those_of_clerk_and_cognito_do(gateway):
+    clerk = login(aud=None, azp=AUDIENCE, sid="sess_1", nbf=time.time() - 10)
+    cognito = login(aud=None, client_id=AUDIENCE, token_use="access", scope="openid")
+    assert knock(gateway, clerk).status_code == knock(gateway, cognito).status_code == 200
 
 
 def test_a_rotated_key_is_fetched_and_the_withdrawn_one_stops_working(gateway, provider):

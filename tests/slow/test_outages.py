@@ -119,9 +119,13 @@ def test_a_full_redis_stops_only_admission(own_fleet, share):
     running, doomed = api.start("running", thread_id="kept"), api.start("doomed", thread_id="deleted")
     behind = api.start("behind", thread_id="kept")
     doomed.until("text")
+    once = {"input": "once", "headers": {"idempotency-key": "once"}, "mode": "wait"}
+    earlier, browser = api.submit(**once).json(), api.browser("ana")
     fleet.redis.setrange("ballast", 50_000_000, "x")
     fleet.redis.config_set("maxmemory", int(fleet.redis.info()["used_memory"] / share))
+    assert api.submit(**once).json() == earlier
     eventually(lambda: api.submit("new", mode="background").is_error)
+    assert api.submit(**once).json() == earlier and browser.get("/v1/runs").is_success
     assert problem(api.submit("new")) == (503, "store_full")
 
     gate.set()

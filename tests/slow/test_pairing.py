@@ -4,12 +4,14 @@ from urllib.parse import quote
 
 import pytest
 
+from regie import Agent
 from regie.errors import SetupError
 from regie.store import pairing
-from regie.testing import Call, Gate, Say
-from tests.support.fleet import AGENTS, Fleet
+from regie.testing import Call, Gate, Harness, Say
+from tests.support.fleet import AGENTS, Fleet, redis_key
 from tests.support.ports import free_port
 from tests.support.postgres import Postgres, new_database
+from tests.support.waiting import eventually
 
 ODD = "SECRET p@ss:/?#[]%41 +&='é"
 COMMAND = ("keys", "list")
@@ -166,3 +168,20 @@ def test_a_stopped_fleet_moves_to_a_new_redis_and_its_old_one_is_refused(own_fle
     assert api.tenant in fleet.cli(*COMMAND, redis_url=new).stdout
     assert len(api.at(fleet.gateway(redis_url=new)).thread("thread")["messages"]) == 2
     assert "last used with another Redis" in refusal(fleet)
+
+
+def test_a_cancel_from_a_shell_with_other_settings_keeps_the_fleets_retention(own_fleet):
+    fleet = own_fleet().up()
+    api = fleet.api(max_running=0)
+    run_id = api.submit("hi", mode="background").json()["id"]
+    done = fleet.cli("runs", "cancel", run_id, log_retention=1, run_retention=1)
+    assert done.returncode == 0, done.stderr
+    assert [run["status"] for run in api.get("/v1/runs").json()["data"]] == ["cancelled"]
+    assert eventually(lambda: max(fleet.redis.ttl(redis_key("log", run_id)), 0)) > 3000
+
+
+def test_two_harnesses_with_different_prefixes_both_work():
+    with Harness(Agent("a"), redis_prefix="one") as one, Harness(Agent("b"), redis_prefix="two") as two:
+        for harness, text in ((one, "1"), (two, "2"), (one, "3")):
+            harness.script(text)
+            assert harness.ask("hi").text == text

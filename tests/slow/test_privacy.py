@@ -37,7 +37,7 @@ def use_everything(api, browser, model):
     denial = {"id": paused.of("confirm_required")[0]["calls"][0]["id"], "approve": False, "reason": SECRET}
     assert browser.confirm(paused.run_id, denial).done["status"] == "completed"
     model.script(Refuse(400, message=SECRET), f'{{"vendor": "{SECRET}", "total": "{SECRET}"}}')
-    assert browser.ask(SECRET, agent="thinker", system=SECRET).reason == "model_rejected_request"
+    assert browser.ask(SECRET, agent="brief", system=SECRET).reason == "model_rejected_request"
     assert browser.ask(SECRET, agent="extractor").reason == "invalid_output"
     statuses = [
         browser.get("/agent/stream", params={"q": SECRET}),

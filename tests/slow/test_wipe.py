@@ -6,7 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from regie.store import credentials, operators
+from regie.live import policy
+from regie.store import credentials, operators, pairing, tenants
 from regie.testing import Call, Gate, Say
 from regie_worker.model.prompt import OUTCOME_UNKNOWN
 from tests.support.api import problem
@@ -187,3 +188,26 @@ def test_two_thousand_finished_threads_leave_under_two_megabytes(own_fleet):
     left = used_after(range(2000)) - warm
     print(f"The first thread leaves {(warm - cold) / 1e6:.2f} MB, and 2,000 more leave {left / 1e6:.2f} MB")
     assert left < 2e6 and fleet.sql("SELECT count(*) FROM regie_threads") == [(2001,)]
+
+
+@pytest.mark.parametrize("copy", ["of a change", "of all"])
+def test_a_wipe_in_the_middle_of_a_copy_of_the_policy_loses_no_limit(own_fleet, monkeypatch, copy):
+    fleet, update, wipes = own_fleet(), policy.update, [flush]
+
+    async def update_and_wipe(live, changes):
+        await update(live, changes)
+        if changes.limits_json and wipes:
+            wipes.pop()(fleet)
+
+    async def work(store):
+        await pairing.join(store)
+        await tenants.set_limits(store, "early", {"max_running": 1})
+        if copy == "of all":
+            flush(fleet)
+        monkeypatch.setattr(policy, "update", update_and_wipe)
+        await tenants.set_limits(store, "late", {"max_running": 2})
+        for _ in range(2):
+            await pairing.maintain(store)
+
+    fleet.in_store(work)
+    assert not wipes and set(fleet.redis.hkeys(redis_key("limits"))) == {b"early", b"late"}

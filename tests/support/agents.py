@@ -188,7 +188,7 @@ plain = Agent(
     "plain", system=SYSTEM, tools=[*TOOLS, gated, refund, locate, draw, draw_unseen], lifespan=pool, max_turns=4
 )
 thinker = Agent("thinker", tools=[echo], show_thinking=True, effort="high", allow_system=True)
-brief = Agent("brief", max_tokens=8192)
+brief = Agent("brief", max_tokens=8192, allow_system="users")
 extractor = Agent("extractor", tools=[echo], output=Invoice)
 cached = Agent(
     "cached", system="A long prompt. " * 400, tools=[mark, echo], context=lambda ctx: f"HIDDEN-NOTE {ctx.run_id}"

@@ -1,6 +1,9 @@
 """Requests built from stored entries, where an agent's features have changed under a thread."""
 
-from regie.wire.history import Answer, Question, Returned, Withdrawn
+import msgspec
+import pytest
+
+from regie.wire.history import Answer, Note, Question, Returned, Withdrawn, decode_entries, encode_entries
 from regie_worker.model.prompt import build_messages
 
 
@@ -40,3 +43,38 @@ def test_a_withheld_result_does_not_turn_a_success_into_an_error():
     ]
     result = build_messages(entries, "old", "old")[-1]["content"][0]
     assert "is_error" not in result and "need not be made again" in result["content"]
+
+
+def test_a_refused_message_does_not_take_an_earlier_runs_result_with_it():
+    pay = answer("1", "tool_use", {"type": "tool_use", "id": "t", "name": "pay", "input": {}})
+    entries = [Question("1", [text("pay")]), pay, Returned("1", "t", "paid"), Question("2", [text("bad")])]
+    entries += [Withdrawn.after(entries), Question("3", [text("?")])]
+    result, question = build_messages(entries, "old", "old")[-1]["content"]
+    assert (result["content"], question) == ("paid", text("?"))
+
+
+@pytest.mark.parametrize("features", ["old", "new"])
+def test_the_context_comes_back_once_after_a_summary_in_mid_run(features):
+    def step(call_id, *before):
+        use = {"type": "tool_use", "id": call_id, "name": "look", "input": {}}
+        return [answer("1", "tool_use", *before, use), Returned("1", call_id, "seen")]
+
+    summary = {"type": "compaction", "content": "In short."}
+    entries = [Question("1", [text("go")]), Note("1", "Gold plan."), *step("a"), *step("b", summary)]
+    first = build_messages(entries, features, features)
+    assert first[-1]["content"][1:] == [text("Gold plan.")]
+    entries += [
+        *step("c"),
+        answer("1", "end_turn", text("Done")),
+        Question("2", [text("more")]),
+        Note("2", "Gold plan."),
+    ]
+    later = build_messages(entries, features, features)
+    assert later[: len(first)] == first and str(later).count("Gold plan.") == 1
+
+
+def test_a_newer_releases_entries_are_written_back_as_they_were_and_a_damaged_one_raises():
+    stored = '[{"kind":"note","run":"1","text":"a"},{"kind":"new","run":"1"},{"kind":"omission","run":"1","why":"new"}]'
+    assert encode_entries(decode_entries(stored)) == stored
+    with pytest.raises(msgspec.ValidationError):
+        decode_entries('[{"kind":"answer","run":"1"}]')

@@ -36,18 +36,26 @@ class IdentityProvider:
                 token,
                 await self._keys.get(jwt.get_unverified_header(token).get("kid")),
                 _ALGORITHMS,
-                {"require": ["exp", "sub"]},
-                audience=self._audience,
+                {"require": ["exp", "sub"], "verify_aud": False},
                 issuer=self._issuer,
                 leeway=_CLOCK_SKEW,
             )
         except jwt.PyJWTError as error:
             raise Problem("unauthorized", f"The JWT was refused: {type(error).__name__}.") from None
+        if self._audience not in _audiences(claims):
+            raise Problem("unauthorized", "The JWT's aud, or with none its azp or client_id, is not this server's.")
         user = claims["sub"]
         if not 0 < len(user) <= MAX_NAME or user != jsontext.mend(user).strip():
             raise Problem("unauthorized", f"The JWT's sub must be 1 to {MAX_NAME} characters, with no space around.")
         mended: dict[str, Any] = jsontext.loads(json.dumps(claims))
         return mended
+
+
+def _audiences(claims: dict[str, Any]) -> list[Any]:
+    """Whom a JWT is for. Clerk's session tokens and Cognito's access tokens have no `aud`, and name their client."""
+    if (named := claims.get("aud")) is None:
+        return [claims.get("azp"), claims.get("client_id")]
+    return named if isinstance(named, list) else [named]
 
 
 class _PublishedKeys:

@@ -1,18 +1,19 @@
 """Reads a JSON body or an upload, refusing early whatever is too large to be a real request."""
 
+import asyncio
 from collections import Counter
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from typing import Any
 
-from fastapi import Request
 from starlette.datastructures import UploadFile
 from starlette.formparsers import MultiPartException, MultiPartParser
 
 from regie.live.records import Owner
 from regie.wire import jsontext, media
-from regie_gateway.auth.callers import Caller
+from regie_gateway.http.context import RequestContext
 from regie_gateway.http.problems import Problem
+from regie_gateway.http.shares import LARGE, STALL
 
 MAX_DEPTH = 64
 MAX_VALUES = 100_000
@@ -28,9 +29,9 @@ _arriving: Counter[Owner] = Counter()
 """The bytes of unfinished bodies that this process holds for each owner."""
 
 
-async def read_json(request: Request, caller: Caller, max_bytes: int) -> Any:
+def parse_json(body: bytearray) -> Any:
     try:
-        value = jsontext.loads(await _read(request, caller, max_bytes))
+        value = jsontext.loads(body)
     except RecursionError:
         raise Problem("invalid_request", _TOO_DEEP) from None
     except ValueError as error:
@@ -39,11 +40,12 @@ async def read_json(request: Request, caller: Caller, max_bytes: int) -> Any:
     return value
 
 
-async def read_upload(request: Request, caller: Caller, max_bytes: int) -> tuple[str, str | None, bytes]:
+async def read_upload(context: RequestContext) -> tuple[str, str | None, bytes]:
     """The name, the declared type and the content of a multipart body's `file`."""
+    request, max_bytes = context.request, context.gateway.settings.max_body_bytes
     if media.essence(request.headers.get("content-type")) != "multipart/form-data":
         raise Problem("invalid_request", _NO_FILE)
-    async with aclosing(_chunks(request, caller, max_bytes)) as chunks:
+    async with aclosing(_chunks(context)) as chunks:
         parser = MultiPartParser(request.headers, chunks, max_files=1, max_fields=_MAX_FORM_FIELDS)
         parser.spool_max_size = max_bytes  # A user's file never touches this machine's disk.
         try:
@@ -56,9 +58,10 @@ async def read_upload(request: Request, caller: Caller, max_bytes: int) -> tuple
         return file.filename or "", file.content_type, await file.read()
 
 
-async def _read(request: Request, caller: Caller, max_bytes: int) -> bytearray:
+async def read_body(context: RequestContext) -> bytearray:
+    """A body that is cheap enough to parse as JSON."""
     body, punctuation = bytearray(), 0
-    async with aclosing(_chunks(request, caller, max_bytes)) as chunks:
+    async with aclosing(_chunks(context)) as chunks:
         async for chunk in chunks:
             body += chunk
             punctuation += sum(chunk.count(mark) for mark in b",[{" if mark in chunk)
@@ -67,24 +70,35 @@ async def _read(request: Request, caller: Caller, max_bytes: int) -> bytearray:
     return body
 
 
-async def _chunks(request: Request, caller: Caller, max_bytes: int) -> AsyncGenerator[bytes]:
+async def _chunks(context: RequestContext) -> AsyncGenerator[bytes]:
+    request, caller, max_bytes = context.request, context.caller, context.gateway.settings.max_body_bytes
     too_large = f"The body may be {max_bytes} bytes at most."
-    if int(request.headers.get("content-length", 0)) > max_bytes:
+    if (declared := int(request.headers.get("content-length", 0))) > max_bytes:
         raise Problem("body_too_large", too_large)
-    size = 0
+    size, stream = 0, request.stream()
     try:
-        async for chunk in request.stream():
+        while (chunk := await _next(stream, STALL if context.share.reserved else None)) is not None:
             size += len(chunk)
             _arriving[caller.owner] += len(chunk)
             if size > max_bytes:
                 raise Problem("body_too_large", too_large)
             if not caller.is_backend and _arriving[caller.owner] > _FULL_BODIES_PER_USER * max_bytes:
                 raise Problem("limit_exceeded", "This user has too many uploads under way.", limit="user_uploads")
+            if size >= LARGE and not context.share.reserved:
+                await context.share.reserve(max(declared or max_bytes, size))
             yield chunk
     finally:
         _arriving[caller.owner] -= size
         if not _arriving[caller.owner]:
             del _arriving[caller.owner]
+
+
+async def _next(stream: AsyncGenerator[bytes], patience: float | None) -> bytes | None:
+    try:
+        async with asyncio.timeout(patience):
+            return await anext(stream, None)
+    except TimeoutError:
+        raise Problem("body_stalled") from None
 
 
 def _check_shape(value: Any) -> None:

@@ -13,6 +13,7 @@ from regie.wire.events import EventId
 from regie_gateway.auth.callers import Caller
 from regie_gateway.gateway import Gateway
 from regie_gateway.http.problems import Problem
+from regie_gateway.http.shares import Share
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,7 @@ class RequestContext:
     caller: Caller
     request: Request
     request_id: str
+    share: Share
 
     @property
     def store(self) -> Store:
@@ -37,6 +39,10 @@ class RequestContext:
         if not (event_id := EventId.parse(header)):
             raise Problem("invalid_request", "Last-Event-ID is not the id of an event.")
         return event_id
+
+    @property
+    def idempotency_key(self) -> str:
+        return self.request.headers.get("idempotency-key", "").strip()
 
     async def run(self, run_id: str) -> Run:
         """One of the caller's runs. Someone else's is the same as none."""

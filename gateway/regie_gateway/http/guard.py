@@ -1,24 +1,30 @@
-"""The way into every API route: identify the caller, check its role, and only then read the body."""
+"""The way into every API route: identify the caller, check its role and its rate, and only then read the body."""
 
 import re
 import secrets
 import time
 from collections.abc import Callable, Coroutine
+from contextlib import AsyncExitStack
 from enum import Enum
 from typing import Any, ClassVar
 
 import structlog
 from fastapi import APIRouter, Request, Response
+from fastapi.exceptions import RequestValidationError
 from fastapi.routing import APIRoute
 from opentelemetry.trace import SpanKind
 from starlette.convertors import PathConvertor, register_url_convertor
 from starlette.requests import ClientDisconnect
 
 from regie.runtime import tracing
+from regie_gateway.auth.callers import Caller
 from regie_gateway.gateway import Gateway
-from regie_gateway.http.body import read_json
+from regie_gateway.http import throttle
+from regie_gateway.http.body import parse_json, read_body
 from regie_gateway.http.context import RequestContext
+from regie_gateway.http.paced import Paced
 from regie_gateway.http.problems import Problem, explain
+from regie_gateway.http.shares import LARGE, Share
 
 log = structlog.get_logger()
 
@@ -71,12 +77,7 @@ class GuardedRoute(APIRoute):
             name, began = f"{request.method} {self.path_format}", time.monotonic()
             about = {"http.request.method": request.method, "http.route": self.path_format}
             with tracing.span(name, {**about}, parent=request.headers.get("traceparent"), kind=SpanKind.SERVER) as span:
-                try:
-                    response = await handle(await self._let_in(request, request_id))
-                except ClientDisconnect:
-                    response = Response(status_code=499)
-                except Exception as error:
-                    response = explain(error)
+                response = await _or_problem(self._serve(handle, request, request_id))
                 span.set_attribute("http.response.status_code", response.status_code)
             response.raw_headers += [(b"x-request-id", request_id.encode()), (b"x-content-type-options", b"nosniff")]
             write = log.debug if request.method == "GET" and response.status_code < 400 else log.info
@@ -85,18 +86,50 @@ class GuardedRoute(APIRoute):
 
         return guarded
 
-    async def _let_in(self, request: Request, request_id: str) -> Request:
+    async def _serve(self, handle: Handler, request: Request, request_id: str) -> Response:
         gateway: Gateway = request.app.state.gateway
+        caller = await self._let_in(gateway, request)
+        counted = self._counted(caller, request)
+        await gateway.throttle.before(caller.owner, counted)
+        async with AsyncExitStack() as held:
+            share = Share(gateway.shares, caller.owner, held)
+            context = request.state.context = RequestContext(gateway, caller, request, request_id, share)
+            response = await _or_problem(_with_body(handle, context) if self.body_field else handle(request))
+            await gateway.throttle.after(caller.owner, counted, response.status_code)
+            return Paced(response, held.pop_all()) if len(getattr(response, "body", b"")) >= LARGE else response
+
+    async def _let_in(self, gateway: Gateway, request: Request) -> Caller:
         if not gateway.presence.reachable:
             raise Problem("store_unavailable")
         caller = await gateway.auth.identify(request, allow_cookie=self.cookie)
         structlog.contextvars.bind_contextvars(tenant=caller.owner.tenant, key_id=caller.key)
         if caller.role not in self.access.value:
             raise Problem("forbidden", f"This route is for these roles: {', '.join(sorted(self.access.value))}.")
-        request.state.context = RequestContext(gateway, caller, request, request_id)
-        if not self.body_field:
-            return request
-        return _Parsed(request, await read_json(request, caller, gateway.settings.max_body_bytes))
+        return caller
+
+    def _counted(self, caller: Caller, request: Request) -> throttle.Counted:
+        counted = throttle.counted(self.endpoint)
+        resumes = counted is throttle.Counted.REFUSED and request.headers.get("last-event-id", "").strip()
+        return throttle.Counted.NONE if caller.is_backend or resumes else counted
+
+
+async def _with_body(handle: Handler, context: RequestContext) -> Response:
+    body = await read_body(context)
+    async with context.share.turn(needed=len(body) >= LARGE):
+        request = _Parsed(context.request, parse_json(body))
+        del body
+        return await handle(request)
+
+
+async def _or_problem(answer: Coroutine[Any, Any, Response]) -> Response:
+    try:
+        return await answer
+    except ClientDisconnect:
+        return Response(status_code=499)
+    except RequestValidationError as invalid:  # Its traceback is a cycle, which would keep the body until collected.
+        return explain(invalid.with_traceback(None))
+    except Exception as error:
+        return explain(error)
 
 
 class _Parsed(Request):

@@ -28,12 +28,14 @@ PROBLEMS = {
     "file_not_found": (404, "There is no such file."),
     "tenant_not_found": (404, "There is no such tenant."),
     "rewind_target_not_found": (404, "`rewind_to` is not a run of this thread."),
+    "body_stalled": (408, "The rest of a large body did not come."),
     "thread_busy": (409, "The thread has an active run."),
     "thread_has_other_agent": (409, "The thread belongs to another agent."),
     "run_not_waiting": (409, "The run has no pending calls."),
     "already_answered": (409, "These calls have been answered otherwise."),
     "event_not_found": (409, "`Last-Event-ID` is past the run's last event."),
     "events_expired": (410, "The run's events have expired. Its record may still be there."),
+    "run_erased": (410, "This `Idempotency-Key` started a run that has since been erased. Use a new key to run again."),
     "body_too_large": (413, "The body is too large."),
     "invalid_request": (422, "The request is not valid."),
     "idempotency_key_reused": (422, "This `Idempotency-Key` was used with another request."),
@@ -63,7 +65,7 @@ def explain(error: Exception) -> Response:
         headers["Retry-After"] = str(view.retry_after)
     if view.status == 401:
         headers["WWW-Authenticate"] = "Bearer"
-    if view.status == 413:
+    if view.status in (408, 413):
         headers["Connection"] = "close"
     return Response(msgspec.json.encode(view), view.status, headers, MEDIA_TYPE)
 

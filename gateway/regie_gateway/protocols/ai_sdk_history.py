@@ -33,6 +33,8 @@ def _input_part(block: Block) -> Part:
     if block["type"] == "text":
         return {"type": "text", "text": block["text"]}
     source = block["source"]
+    if file := block.get("file"):
+        return ai_sdk_parts.file(FileMade(file.id, block.get("title", file.name), file.media_type, file.size))
     if source["type"] == "url":
         media_type, url = "image/*" if block["type"] == "image" else "application/pdf", source["url"]
     else:

@@ -1,8 +1,7 @@
 """What a caller may use and has used, and a backend's users."""
 
-import asyncio
 import time
-from datetime import date, datetime
+from datetime import datetime
 from typing import Annotated
 
 import msgspec
@@ -15,7 +14,7 @@ from regie.live.records import DAY_MS, Owner
 from regie.live.standing import Standing
 from regie.store import credentials, erasure, tenants
 from regie.wire.events import Usage
-from regie.wire.views import AgentView, Page, moment
+from regie.wire.views import AgentView, Page, UsageRowView, moment
 from regie_gateway.http import guard
 from regie_gateway.http.context import CurrentContext, RequestContext
 from regie_gateway.http.openapi import answers
@@ -27,18 +26,10 @@ from regie_gateway.http.requests import TokenRequest, TrimmedName
 router = guard.router("account")
 backends = guard.router("account", guard.Access.BACKENDS)
 
-
 _MOST_ROWS = 1000
-
-
-class UsageRowView(Struct):
-    """`user` is null for runs without one, and for users who have been erased."""
-
-    day: date
-    user: str | None
-    key: str
-    runs: int
-    usage: Usage
+_ROWS_AT_ONCE = 5000
+"""A longer report is read and encoded a day at a time, so that the gateway's streams go on in between."""
+_ROW_BYTES = 300
 
 
 class UsageView(Struct):
@@ -70,23 +61,35 @@ async def get_usage(
 ) -> Response:
     """Spending by UTC day, user and key: the tenant's or, for a user, their own."""
     store, owner = context.store, context.caller.owner
-    await store.archiver.catch_up()
-    first_day = await context.live.now() // DAY_MS - days + 1
-    limits = msgspec.structs.asdict(await tenants.limits(store, owner.tenant))
-    rows, following = await usage.page(store.db, owner, first_day, limit, int(cursor or 0))
-    # A large tenant's whole report has a hundred thousand rows, which must not hold up the gateway's streams.
-    data = await asyncio.to_thread(
-        list, (UsageRowView(row.day, row.user, row.key, row.runs, row.usage) for row in rows)
-    )
-    return reply(
-        UsageView(
+    async with context.share.turn():
+        await store.archiver.catch_up()
+        today = await context.live.now() // DAY_MS
+        first_day = today - days + 1
+        total = await usage.totals(store.db, owner, first_day)
+        limits = msgspec.structs.asdict(await tenants.limits(store, owner.tenant))
+        report = UsageView(
             limits={name: value for name, value in limits.items() if owner.user is None or name.startswith("user_")},
             now=(await tenants.standings(store, [owner]))[0],
-            total=(await usage.totals(store.db, owner, first_day)).usage,
-            data=data,
-            next_cursor=str(following) if following else None,
+            total=total.usage,
+            data=[],
+            next_cursor=None,
         )
-    )
+        if limit or cursor:
+            report.data, following = await usage.page(store.db, owner, first_day, limit or _MOST_ROWS, int(cursor or 0))
+            report.next_cursor = str(following) if following else None
+            return reply(report)
+        if total.rows <= _ROWS_AT_ONCE:
+            report.data = await usage.between(store.db, owner, first_day, today)
+            return reply(report)
+    await context.share.reserve(total.rows * _ROW_BYTES)
+    each_day = [await _encoded_rows(context, day) for day in range(today, first_day - 1, -1)]
+    return reply(msgspec.structs.replace(report, data=[msgspec.Raw(rows) for rows in each_day if rows]))
+
+
+async def _encoded_rows(context: RequestContext, day: int) -> bytes:
+    """A day's rows in JSON, without the brackets around them."""
+    async with context.share.turn():
+        return msgspec.json.encode(await usage.between(context.store.db, context.caller.owner, day, day))[1:-1]
 
 
 @backends.post("/v1/tokens", responses=answers(TokenView))

@@ -4,7 +4,7 @@ from functools import partial
 
 from fastapi import Response
 
-from regie_gateway.http import guard
+from regie_gateway.http import guard, throttle
 from regie_gateway.http.context import CurrentContext
 from regie_gateway.http.problems import Problem
 from regie_gateway.protocols.ag_ui_request import AgUiRequest
@@ -16,6 +16,7 @@ router = guard.router("AG-UI")
 
 
 @router.post("/v1/ag-ui/{agent}", responses=responses("AG-UI's events."), response_class=Response)
+@throttle.starts_runs
 async def ag_ui_run(agent: str, body: AgUiRequest, context: CurrentContext) -> Response:
     """Answer the newest user message, or the pending calls; or, with nothing new, replay the last answer."""
     chat, message = await Chat.of(context, agent, body.thread_id), body.question()

@@ -7,11 +7,9 @@ from typing import Annotated, Any
 from fastapi import Header, Response
 
 from regie.live import runs
-from regie.store import content
-from regie.wire.history import Question
 from regie.wire.states import Status
 from regie.wire.views import RunView
-from regie_gateway.http import guard
+from regie_gateway.http import guard, throttle
 from regie_gateway.http.context import CurrentContext
 from regie_gateway.http.openapi import answers
 from regie_gateway.http.replies import reply
@@ -19,7 +17,7 @@ from regie_gateway.protocols.ai_sdk_history import ui_message
 from regie_gateway.protocols.ai_sdk_request import UiChatRequest
 from regie_gateway.protocols.ai_sdk_stream import UiMessageStream
 from regie_gateway.protocols.translation import answerable, responses
-from regie_gateway.runs import transcript
+from regie_gateway.runs import reading
 from regie_gateway.runs.chats import Chat
 
 router = guard.router("Vercel AI SDK")
@@ -35,6 +33,7 @@ def _stream(knows_reset_step: bool) -> Callable[..., UiMessageStream]:
 
 
 @router.post("/v1/ai-sdk/{agent}", responses=_STREAM, response_class=Response)
+@throttle.starts_runs
 async def ai_sdk_send(
     agent: str, body: UiChatRequest, context: CurrentContext, x_regie_reset_step: ResetStep = False
 ) -> Response:
@@ -49,6 +48,7 @@ async def ai_sdk_send(
 
 
 @router.get("/v1/ai-sdk/{agent}/{chat_id:name}/stream", responses=_STREAM | _IDLE, response_class=Response)
+@throttle.exempt
 async def ai_sdk_resume(
     agent: str, chat_id: str, context: CurrentContext, x_regie_reset_step: ResetStep = False
 ) -> Response:
@@ -60,6 +60,7 @@ async def ai_sdk_resume(
 
 
 @router.post("/v1/ai-sdk/{agent}/{chat_id:name}/cancel", responses=answers(RunView) | _IDLE)
+@throttle.exempt
 async def ai_sdk_cancel(agent: str, chat_id: str, context: CurrentContext) -> Response:
     """Stop the chat's active runs for good. The SDK's own `stop()` only closes the connection."""
     run = await (await Chat.of(context, agent, chat_id)).cancel()
@@ -71,12 +72,10 @@ async def ai_sdk_history(agent: str, chat_id: str, context: CurrentContext) -> R
     """The chat as `UIMessage[]`, less an answer that is being written: the resume route has all of that."""
     chat = await Chat.of(context, agent, chat_id)
     line = await chat.line()
-    database, owner = context.store.db, context.caller.owner.id
+    async with context.share.turn():
+        entries = await chat.history_with(line)
     # A page shows a file by its address, where it can send no credentials, so the user's own go inline.
-    messages = transcript.messages(await content.expand(database, owner, await chat.history_with(line)))
-    for message in (message for message in messages if message.role == "user"):
-        (question,), _ = await content.inline(database, owner, [Question(message.run_id, message.content)])
-        message.content = question.content
+    messages = await reading.messages_with_files(context, entries)
     head = await runs.get(context.live, line[0]) if line else None
     if head and head.status in (Status.QUEUED, Status.RUNNING) and line == [head.id]:
         messages = [message for message in messages if (message.role, message.run_id) != ("assistant", head.id)]

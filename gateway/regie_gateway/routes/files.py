@@ -33,13 +33,12 @@ _UNKNOWN = "application/octet-stream"
 async def upload_file(context: CurrentContext) -> Response:
     """Store a file, for the owner's messages to refer to. It stays until it is deleted."""
     owner = context.caller.owner
-    name, declared, content = await read_upload(
-        context.request, context.caller, context.gateway.settings.max_body_bytes
-    )
-    content, media_type, pages = await _read(name, declared or "", content)
-    about = (name[:MAX_NAME], media_type, len(content))
-    file = File(new_file_id(), owner.tenant, owner.id, Origin.UPLOAD, *about, pages=pages)
-    await stored_files.add_input(context.store, owner, [NewFile(file, content)])
+    name, declared, content = await read_upload(context)
+    async with context.share.turn():
+        content, media_type, pages = await _read(name, declared or "", content)
+        about = (name[:MAX_NAME], media_type, len(content))
+        file = File(new_file_id(), owner.tenant, owner.id, Origin.UPLOAD, *about, pages=pages)
+        await stored_files.add_input(context.store, owner, [NewFile(file, content)])
     return reply(file.view())
 
 
@@ -47,7 +46,8 @@ async def upload_file(context: CurrentContext) -> Response:
 async def list_files(wanted: Annotated[Paging, Query()], context: CurrentContext) -> Response:
     """The owner's uploads, newest first."""
     owner, cursor = context.caller.owner, Cursor.parse(wanted.cursor)
-    found, following = await files.uploads(context.store.db, owner.id, wanted.limit, cursor)
+    async with context.share.turn():
+        found, following = await files.uploads(context.store.db, owner.id, wanted.limit, cursor)
     return reply(Page([file.view() for file in found], following and str(following)))
 
 
@@ -60,7 +60,10 @@ async def get_file(file_id: str, context: CurrentContext) -> Response:
 async def get_file_content(file_id: str, context: CurrentContext) -> Response:
     """The file's bytes, as a download that no browser runs."""
     file = await _file(context, file_id)
-    if not (found := await files.read(context.store.db, file.id, file.owner)):
+    await context.share.reserve(file.size)
+    async with context.share.turn(needed=bool(context.share.reserved)):
+        found = await files.read(context.store.db, file.id, file.owner)
+    if not found:
         raise Problem("file_not_found")
     headers = {
         "content-disposition": f"attachment; filename*=UTF-8''{quote(file.name or file.id, safe='')}",

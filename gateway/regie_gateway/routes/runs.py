@@ -3,12 +3,11 @@
 from typing import Annotated
 
 from fastapi import Query, Response
-from msgspec import UNSET
 
 from regie.live import runs as live_runs
-from regie.store import runs
+from regie.store import content, runs
 from regie.wire.views import Page, RunView
-from regie_gateway.http import guard
+from regie_gateway.http import guard, throttle
 from regie_gateway.http.context import CurrentContext
 from regie_gateway.http.openapi import IN_MODE, RESUMES, STARTS, STREAM, answers
 from regie_gateway.http.paging import Paging
@@ -16,6 +15,7 @@ from regie_gateway.http.problems import Problem
 from regie_gateway.http.replies import in_mode, reply, stream
 from regie_gateway.http.requests import ConfirmRequest, RunRequest, TrimmedName
 from regie_gateway.relay.streaming import Dialect
+from regie_gateway.runs import reading
 from regie_gateway.runs.admission import start
 from regie_gateway.runs.confirmation import confirm
 from regie_gateway.runs.following import watch
@@ -30,6 +30,7 @@ class RunFilter(Paging, runs.Criteria):
 
 
 @router.post("/v1/runs", responses=IN_MODE, openapi_extra=STARTS)
+@throttle.starts_runs
 async def start_run(body: RunRequest, context: CurrentContext) -> Response:
     """Start a run, and stream it, wait for it, or leave it to go on in the background."""
     return await in_mode(context, await start(context, body), body.mode)
@@ -44,7 +45,8 @@ async def list_runs(wanted: Annotated[RunFilter, Query()], context: CurrentConte
     agents = caller.agents_among(wanted.agent)
     names = agents and await runs.agent_names(store, [wanted.agent] if wanted.agent else agents)
     matching = wanted.filter(caller.owner.tenant, wanted.user or caller.owner.user, names)
-    return reply(await runs.page(store, matching, wanted.limit, wanted.cursor))
+    async with context.share.turn():
+        return reply(await runs.page(store, matching, wanted.limit, wanted.cursor))
 
 
 @router.get("/v1/runs/{run_id}", responses=answers(RunView))
@@ -52,11 +54,16 @@ async def get_run(run_id: str, context: CurrentContext) -> Response:
     run = await context.run(run_id)
     view = run.view()
     if run.store:
-        view.input = await runs.get_input(context.store, run) or UNSET
+        question = await runs.get_question(context.store, run)
+        await reading.reserve(context, question)
+        async with context.share.turn(needed=bool(context.share.reserved)):
+            for whole in await content.expand(context.store.db, run.owner, question):
+                view.input = whole.content
     return reply(view)
 
 
 @event_source.get("/v1/runs/{run_id}/events", responses=STREAM, response_class=Response, openapi_extra=RESUMES)
+@throttle.exempt
 async def get_events(run_id: str, context: CurrentContext) -> Response:
     """Replay the run from its start or after `Last-Event-ID`, then follow it live."""
     last = context.last_event
@@ -66,6 +73,7 @@ async def get_events(run_id: str, context: CurrentContext) -> Response:
 
 
 @router.post("/v1/runs/{run_id}/cancel", responses=answers(RunView))
+@throttle.exempt
 async def cancel_run(run_id: str, context: CurrentContext) -> Response:
     """Stop the run for good. A run that has ended stays as it is."""
     run = await context.run(run_id)
@@ -75,6 +83,7 @@ async def cancel_run(run_id: str, context: CurrentContext) -> Response:
 
 @router.post("/agent/{run_id}/confirm", responses=IN_MODE, openapi_extra=RESUMES, name="confirm_run_short")
 @router.post("/v1/runs/{run_id}/confirm", responses=IN_MODE, openapi_extra=RESUMES)
+@throttle.exempt
 async def confirm_run(run_id: str, body: ConfirmRequest, context: CurrentContext) -> Response:
     """Answer exactly the pending calls, and get the rest of the run. The same answer again joins it."""
     joined = await confirm(context, await context.run(run_id), body.decisions, mode=body.mode)

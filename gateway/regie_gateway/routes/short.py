@@ -8,7 +8,7 @@ from fastapi import Query, Response
 
 from regie.wire import jsontext
 from regie.wire.events import Done, Error, ToolUse
-from regie_gateway.http import guard
+from regie_gateway.http import guard, throttle
 from regie_gateway.http.context import CurrentContext
 from regie_gateway.http.openapi import CHAT_STREAM, STARTS, STREAM
 from regie_gateway.http.replies import stream
@@ -40,6 +40,7 @@ def _reword(frame: re.Match[bytes]) -> bytes:
 
 
 @router.post("/chat", responses=CHAT_STREAM, response_class=Response, openapi_extra=STARTS)
+@throttle.starts_runs
 async def chat(body: ChatRequest, context: CurrentContext) -> Response:
     """One prompt, which stops the moment the client leaves.
 
@@ -51,6 +52,7 @@ async def chat(body: ChatRequest, context: CurrentContext) -> Response:
 
 
 @event_source.get("/agent/stream", responses=STREAM, response_class=Response, openapi_extra=STARTS)
+@throttle.starts_runs
 async def agent_stream(q: Annotated[Prompt, Query()], context: CurrentContext) -> Response:
     """One prompt, for a bare `EventSource`."""
     return stream(context, await start(context, RunRequest(input=q)), Dialect())

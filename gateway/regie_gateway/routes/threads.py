@@ -10,7 +10,7 @@ from regie.db.threads import Thread
 from regie.live import runs as live_runs
 from regie.live import threads as live_threads
 from regie.live.records import Owner
-from regie.store import content, erasure, threads
+from regie.store import erasure, threads
 from regie.wire.views import MessageView, Page, ThreadSummary, ThreadView
 from regie_gateway.http import guard
 from regie_gateway.http.context import CurrentContext, RequestContext
@@ -19,7 +19,7 @@ from regie_gateway.http.paging import NumberCursor, PageSize, Paging
 from regie_gateway.http.problems import Problem
 from regie_gateway.http.replies import reply
 from regie_gateway.http.requests import TitleRequest, TrimmedName
-from regie_gateway.runs import transcript
+from regie_gateway.runs import reading
 
 router = guard.router("threads")
 
@@ -38,9 +38,9 @@ async def list_threads(wanted: Annotated[ThreadFilter, Query()], context: Curren
         return reply(Page([]))
     user = wanted.user or owner.user
     whose = owner.tenant if wanted.all_users and user is None else Owner(owner.tenant, user)
-    return reply(
-        await threads.page(context.store, whose, caller.agents_among(wanted.agent), wanted.limit, wanted.cursor)
-    )
+    agents = caller.agents_among(wanted.agent)
+    async with context.share.turn():
+        return reply(await threads.page(context.store, whose, agents, wanted.limit, wanted.cursor))
 
 
 @router.get("/v1/threads/{thread_id:name}", responses=answers(ThreadView))
@@ -58,8 +58,10 @@ async def get_thread(
     if limit or cursor:
         messages, next_cursor = await _last_messages(context, thread, limit or Paging().limit, cursor)
     else:
-        entries = await threads.history(context.store, thread.thread)
-        messages, next_cursor = transcript.messages(await content.expand(context.store.db, thread.owner, entries)), None
+        async with context.share.turn():
+            entries = await threads.history(context.store, thread.thread)
+        await reading.reserve(context, entries)
+        messages, next_cursor = await reading.messages(context, entries), None
     about = asdict(thread.summary())
     return reply(
         ThreadView(**about, messages=messages, active_run=active.view() if active else None, next_cursor=next_cursor)
@@ -94,11 +96,13 @@ async def _last_messages(
 ) -> tuple[list[MessageView], str | None]:
     """A page of messages, and its cursor. A message's place is twice its run's creation, and one more for an answer."""
     until = int(cursor) if cursor else None
-    chapters, earlier_us = await threads.last_chapters(context.store, thread.thread, until and until // 2, limit)
+    async with context.share.turn():
+        chapters, earlier_us = await threads.last_chapters(context.store, thread.thread, until and until // 2, limit)
+    await reading.reserve(context, [entry for chapter in chapters for entry in chapter.entries])
     placed: list[tuple[int, MessageView]] = []
     while chapters and len(placed) < limit:
         chapter = chapters.pop()
-        messages = transcript.messages(await content.expand(context.store.db, thread.owner, chapter.entries))
+        messages = await reading.messages(context, chapter.entries)
         placed[:0] = [one for one in enumerate(messages, 2 * chapter.created_us) if until is None or one[0] <= until]
     if chapters or len(placed) > limit:
         return [message for _, message in placed[-limit:]], str(placed[-limit][0] - 1)

@@ -2,6 +2,7 @@
 
 import structlog
 from msgspec.structs import replace
+from redis.exceptions import OutOfMemoryError
 
 from regie.db import storage, threads
 from regie.db.files import NewFile
@@ -13,6 +14,7 @@ from regie.live.records import Brief, RefusedError, Run
 from regie.live.runs import Admission, Once
 from regie.runtime import tracing
 from regie.store import files
+from regie.store import runs as stored_runs
 from regie.store import threads as stored_threads
 from regie.wire import jsontext
 from regie.wire.digests import digest
@@ -40,61 +42,73 @@ async def start(
     context.require_backend_for(wanted.mode)
     once = _once(context, wanted, key)
     try:
-        admission, new_files = await _prepare(context, wanted, label)
-    except (Problem, RefusedError, DatabaseAwayError):
+        async with context.share.turn(needed=attachments.are_inline(wanted)):
+            run_id, joined = await _start(context, wanted, label, once)
+    except (Problem, RefusedError, DatabaseAwayError, OutOfMemoryError):
         if once and (earlier := await runs.admitted_before(context.live, once)):
             return await _rejoin(context, earlier, wanted)
         raise
-
-    admission.once = once
-    try:
-        joined = await _admit(context, admission)
-    except RefusedError:
-        await files.discard(context.store, new_files)
-        raise
-    if joined.run_id == admission.run.id:
-        return joined
-    await files.discard(context.store, new_files)
-    return await _rejoin(context, joined.run_id, wanted)
+    return joined if joined.run_id == run_id else await _rejoin(context, joined.run_id, wanted)
 
 
-async def _prepare(context: RequestContext, wanted: RunRequest, label: str | None) -> tuple[Admission, list[NewFile]]:
-    """Check all that Redis cannot, and store the input's files."""
+async def _start(
+    context: RequestContext, wanted: RunRequest, label: str | None, once: Once | None
+) -> tuple[str, Joined]:
+    """The id of the new run, and what `_admit` returns. Files are kept only if the two are the same run."""
     if context.gateway.store_is_full:
         raise Problem("store_full")
     agent, blocks = await context.gateway.catalogue.choose(wanted.agent, context.caller), wanted.blocks
-    run, owner, after_us = _new_run(context, wanted, agent, blocks), context.caller.owner, 0
+    run = _new_run(context, wanted, agent, blocks)
     structlog.contextvars.bind_contextvars(run_id=run.id)
-    question, new_files = await attachments.take_in(context, agent, run, blocks, label)
-    question_json = jsontext.dumps(question)
-    if run.thread or run.store:
-        entrance = await threads.entrance(context.store.db, owner, run.thread)
-        if entrance.agent not in (None, agent.name):
-            raise Problem("thread_has_other_agent")
-        storage.check(entrance.quota, owner, len(question_json.encode()) + sum(file.size for file, _ in new_files))
-        after_us = entrance.updated_us
-    if run.thread and wanted.rewind_to:
-        run = replace(run, rewind_us=await stored_threads.created_us(context.store, run.thread, wanted.rewind_to))
-        if not run.rewind_us:
-            raise Problem("rewind_target_not_found")
-    if new_files:
-        await files.add_input(context.store, owner, new_files)
     admission = Admission(
         run=run,
-        question_json=question_json,
+        question_json="",
         first_event=RunStarted(run.id, wanted.thread_id, agent.name).encode(),
         if_busy=wanted.if_busy,
         backend=context.caller.is_backend,
         least_reservation=agent.least_reservation,
-        after_us=after_us,
+        once=once,
     )
-    return admission, new_files
+    is_heavy = context.share.reserved or attachments.are_inline(wanted)  # Then a refusal should come before the work.
+    if is_heavy and (run_id := await runs.admit(context.live, replace(admission, is_trial=True))) != run.id:
+        return run.id, Joined(run_id, None)
+    question, new_files = await attachments.take_in(context, agent, run, blocks, label)
+    admission.question_json = jsontext.dumps(question)
+    await _prepare(context, wanted, admission, new_files)
+    try:
+        joined = await _admit(context, admission)
+    except (RefusedError, OutOfMemoryError):
+        await files.discard(context.store, new_files)
+        raise
+    if joined.run_id != run.id:
+        await files.discard(context.store, new_files)
+    return run.id, joined
+
+
+async def _prepare(context: RequestContext, wanted: RunRequest, admission: Admission, new_files: list[NewFile]) -> None:
+    """Check all that Redis cannot, give the admission what the database knows, and store the input's files."""
+    run, owner = admission.run, context.caller.owner
+    if run.thread or run.store:
+        entrance = await threads.entrance(context.store.db, owner, run.thread)
+        if entrance.agent not in (None, run.agent):
+            raise Problem("thread_has_other_agent")
+        size = len(admission.question_json.encode()) + sum(file.size for file, _ in new_files)
+        storage.check(entrance.quota, owner, size)
+        admission.after_us = entrance.updated_us
+    if run.thread and wanted.rewind_to:
+        if not (rewind_us := await stored_threads.created_us(context.store, run.thread, wanted.rewind_to)):
+            raise Problem("rewind_target_not_found")
+        admission.run = replace(run, rewind_us=rewind_us)
+    if new_files:
+        await files.add_input(context.store, owner, new_files)
 
 
 def _new_run(context: RequestContext, wanted: RunRequest, agent: AgentInfo, blocks: list[Block]) -> Run:
     caller, owner, settings = context.caller, context.caller.owner, context.gateway.settings
     if wanted.system and not agent.allow_system:
         raise Problem("invalid_request", f"The agent {agent.name!r} does not take a system text.")
+    if wanted.system and agent.allow_system != "users" and not caller.is_backend:
+        raise Problem("forbidden", f"The agent {agent.name!r} takes a system text only from an API key.")
     graces = (wanted.disconnect_grace, agent.disconnect_grace, settings.disconnect_grace)
     grace = min(next(one for one in graces if one is not None), settings.max_disconnect_grace)
     thread = wanted.thread_id and owner.name(wanted.thread_id)
@@ -130,13 +144,15 @@ async def _admit(context: RequestContext, admission: Admission) -> Joined:
 
 
 async def _rejoin(context: RequestContext, run_id: str, wanted: RunRequest) -> Joined:
+    if not await stored_runs.get(context.store, run_id):
+        raise Problem("run_erased")
     if wanted.mode == "background":
         return Joined(run_id, None)
     return await watch(context, run_id, None if wanted.mode == "wait" else 0)
 
 
 def _once(context: RequestContext, wanted: RunRequest, stand_in: str | None) -> Once | None:
-    owner, key = context.caller.owner, context.request.headers.get("idempotency-key", "").strip()
+    owner, key = context.caller.owner, context.idempotency_key
     if len(key) > MAX_NAME:
         raise Problem("invalid_request", f"Idempotency-Key may be {MAX_NAME} characters at most.")
     if key:

@@ -10,6 +10,13 @@ from regie.wire import media
 from regie.wire.history import Block, Question
 from regie_gateway.http.context import RequestContext
 from regie_gateway.http.problems import Problem
+from regie_gateway.http.requests import RunRequest
+
+
+def are_inline(wanted: RunRequest) -> bool:
+    """Whether the input has files that have to be decoded."""
+    sources = () if isinstance(wanted.input, str) else (getattr(block, "source", None) for block in wanted.input)
+    return any(source and source.type == "base64" for source in sources)
 
 
 async def take_in(

@@ -65,12 +65,13 @@ class Chat:
             fields |= {"if_busy": "interrupt", "rewind_to": replaced and replaced.run}
         wanted = checked(RunRequest, fields, "the message")
         once = digest(self.id, message.id, message.blocks, attempt) if message.id and attempt is not None else None
-        try:
-            return await start(self.context, wanted, label=message.id, key=once)
-        except Problem as problem:
-            if not once or problem.view.code != "run_not_found":
-                raise
-        return await start(self.context, wanted, label=message.id)  # Its first run was erased with the thread.
+        while True:
+            try:
+                return await start(self.context, wanted, label=message.id, key=once)
+            except Problem as problem:
+                if problem.view.code != "run_erased" or self.context.idempotency_key:
+                    raise
+            once = digest(once)  # Its run was erased with the thread, so it is a new message.
 
     async def answering(self, offered: Sequence[DecisionRequest]) -> tuple[Run, list[DecisionRequest]]:
         """The run that these are for, and those of them that answer its pause, or repeat an answer."""

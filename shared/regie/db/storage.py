@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import msgspec
-from sqlalchemy import bindparam, select
+from sqlalchemy import bindparam, delete, select
 
 from regie.db import Database, Row, Transaction
 from regie.db.tables import storage, tenants
@@ -27,6 +27,11 @@ QUOTA = select(
     _bytes_of(bindparam("owner")).label("owner_bytes"),
 )
 """The one row that `check` judges by, for the parameters that `quota_of` gives."""
+
+
+_DELETE_EMPTY = delete(storage).where(
+    storage.c.tenant == bindparam("tenant"), storage.c.owner == bindparam("owner"), storage.c.bytes == 0
+)
 
 
 def quota_of(owner: Owner) -> dict[str, str]:
@@ -56,5 +61,9 @@ async def count(transaction: Transaction, changes: Iterable[Sequence[Any]], sign
     for tenant, owner, size in changes:
         sums.update({(tenant, owner): sign * size, (tenant, _WHOLE_TENANT): sign * size})
     # In one order for all, so that two transactions never wait for each other's rows.
-    rows = [{"tenant": tenant, "owner": owner, "bytes": size} for (tenant, owner), size in sorted(sums.items()) if size]
+    rows: list[dict[str, Any]] = [
+        {"tenant": tenant, "owner": owner, "bytes": size} for (tenant, owner), size in sorted(sums.items()) if size
+    ]
     await upsert(transaction, storage, rows, add=("bytes",))
+    if shrunk := [row for row in rows if row["bytes"] < 0]:
+        await transaction.execute(_DELETE_EMPTY, [{"tenant": row["tenant"], "owner": row["owner"]} for row in shrunk])

@@ -19,7 +19,7 @@ class AgentInfo(Struct, frozen=True):
     model: str
     tools: list[ToolInfo]
     output_schema: dict[str, Any] | None
-    allow_system: bool
+    allow_system: bool | Literal["users"]
     disconnect_grace: float | None
     least_reservation: int
     scripted: bool

@@ -89,6 +89,7 @@ class Keys:
 
         # Limits and money
         self.recent = key("recent")  # (scope) sorted set: runs admitted in the last minute
+        self.requests = key("requests")  # (owner, kind) string: a browser's requests that started no run, for a minute
         self.streams = key("streams")  # (scope) set: open viewers
         self.ledger = key("ledger")  # (day, scope) hash: nanodollars spent and reserved
 

@@ -52,6 +52,8 @@ class Stamp(Struct, frozen=True):
 
 
 class Update(Struct, kw_only=True):
+    epoch: str | None = None
+    """If given, nothing is written unless Redis has this epoch. So a copy that a wipe cuts in two is never stamped."""
     limits_json: dict[str, str] = {}
     """By tenant."""
     paused: dict[str, bool] = {}

@@ -227,7 +227,7 @@ class Run(Tokens, frozen=True, kw_only=True, omit_defaults=True):
             text=self.text,
             output=msgspec.json.decode(self.output_json),
             usage=self.as_usage(estimated=self.estimated),
-            error=Error(self.error, Reason(self.error).message) if self.error else None,
+            error=Error(self.error, Reason.explain(self.error)) if self.error else None,
             pending=self.pending,
             decisions=[DecisionView(one.id, one.approve, one.key, one.user, moment(one.at)) for one in self.decisions],
             background=self.background,

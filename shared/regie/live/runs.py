@@ -33,6 +33,8 @@ class Admission(Struct, kw_only=True):
     """When the database last saw its thread in use."""
     viewer: ViewerId | None = None
     once: Once | None = None
+    is_trial: bool = False
+    """Only ask what the answer would be."""
 
 
 class Ruling(Struct):

@@ -18,8 +18,8 @@ from regie.media import UnfitError, images, pdfs, text
 from regie.wire import media
 from regie.wire.history import Block
 
-_readers = ThreadPoolExecutor(2, "regie-media")
-"""Few, since each may hold a decoded image."""
+_readers = ThreadPoolExecutor(3, "regie-media")
+"""Few, since each may hold a decoded image; and one more than a gateway lets any tenant use."""
 
 _WEB_ADDRESS = re.compile(r"https?://[^/?#]+([^?#]*)(.*)", re.IGNORECASE | re.DOTALL)
 _ASKS_FOR_A_FORMAT = re.compile(r"=(pdf|png|jpe?g|gif|webp)\b", re.IGNORECASE)

@@ -28,8 +28,9 @@ def count_pages(content: bytes) -> int:
     if b"startxref" not in content:  # pypdf would look for it line by line, for seconds.
         raise UnfitError(_DAMAGED)
     try:
-        reader = PdfReader(io.BytesIO(content))
-        pages = None if reader.is_encrypted else len(reader.pages)
+        with io.BytesIO(content) as stream:  # A reader is a cycle, and would keep the bytes until it is collected.
+            reader = PdfReader(stream)
+            pages = None if reader.is_encrypted else len(reader.pages)
     except Exception as error:  # pypdf raises errors of many types.
         raise UnfitError(_DAMAGED) from error
     if pages is None:

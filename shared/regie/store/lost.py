@@ -13,7 +13,7 @@ from regie.live.outbox import Snapshot
 from regie.live.records import LOST_EVENTS, Milestone, Run
 from regie.store import Store
 from regie.wire import jsontext
-from regie.wire.history import Entry, Exchange, Started, moments
+from regie.wire.history import Entry, Exchange, Started, encode_entries, moments
 from regie.wire.reasons import Reason
 from regie.wire.states import TRANSITIONS, Status
 
@@ -42,7 +42,7 @@ async def _end(transaction: Transaction, run_ids: Sequence[str], now: int) -> li
     await runs.save(transaction, snapshots, known=run_ids)
     # A thread's run that never paused gets an empty chapter, by which a later run can rewind to it.
     with_chapter = [run for run, _ in found if run.thread or run.id in paused]
-    kept = [NewChapter.of(run, jsontext.dumps(_in_doubt(paused.get(run.id, [])))) for run in with_chapter]
+    kept = [NewChapter.of(run, encode_entries(_in_doubt(paused.get(run.id, [])))) for run in with_chapter]
     await chapters.save(transaction, kept)
     await files.delete_of_runs(
         transaction, [run.id for run, _ in found if run.id not in paused], Origin.INPUT, Origin.HIDDEN

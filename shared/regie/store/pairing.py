@@ -89,10 +89,12 @@ async def begin_epoch(transaction: Transaction) -> None:
 
 
 async def load(store: Store, transaction: Transaction, row: Fleet) -> None:
-    """Give an empty Redis today's spending, the policy and its stamp."""
+    """Give an empty Redis today's spending, the policy and its stamp. If it is wiped meanwhile, it stays empty."""
+    assert row.epoch
+    await policy.update(store.live, Update(fleet={"epoch": row.epoch}))
     spent = list((await usage.spent_on(transaction, await store.live.now() // DAY_MS)).items())
     for part in batched(spent, _AT_ONCE):
-        await policy.update(store.live, Update(spent_today=dict(part)))
+        await policy.update(store.live, Update(epoch=row.epoch, spent_today=dict(part)))
     await policy.set_marker(store.live, store.live.keys.format, policy.FORMAT)
     await _copy_since(store, transaction, row, 0)
 
@@ -111,14 +113,13 @@ async def _copy_since(store: Store, transaction: Transaction, row: Fleet, versio
     changed = await tenants.changed_since(transaction, version)
     for batch in batched(changed, _AT_ONCE):
         limits = {tenant.name: tenant.limits_json for tenant in batch}
-        await policy.update(
-            store.live, Update(limits_json=limits, paused={Scope.tenant(t.name): t.paused for t in batch})
-        )
+        paused = {Scope.tenant(tenant.name): tenant.paused for tenant in batch}
+        await policy.update(store.live, Update(epoch=row.epoch, limits_json=limits, paused=paused))
     agents = {scope: False for scope in await policy.paused_scopes(store.live) if scope.startswith(Scope.agent(""))}
     agents |= {Scope.agent(name): True for name in msgspec.json.decode(row.paused_agents)}
     settings = row.settings or msgspec.json.encode(FleetSettings.of(store.settings)).decode()
     fields = {"database": row.id, "epoch": row.epoch, "version": str(row.policy_version), "settings": settings}
-    await policy.update(store.live, Update(paused=agents, fleet=fields))
+    await policy.update(store.live, Update(epoch=row.epoch, paused=agents, fleet=fields))
 
 
 def _agree(stamp: Stamp, row: Fleet) -> bool:

@@ -1,5 +1,6 @@
 """Finding runs, wherever they are."""
 
+import re
 from collections.abc import Collection
 from datetime import datetime
 from typing import Annotated
@@ -13,17 +14,25 @@ from regie.live import fleet, threads
 from regie.live import runs as live_runs
 from regie.live.records import Milestone, Owner, Run
 from regie.settings import AnyCase
-from regie.store import Store, content, lost
-from regie.wire.history import Block, Question
+from regie.store import Store, lost
+from regie.wire.history import Question
 from regie.wire.states import Status
 from regie.wire.views import Page, RunView
 
 _LATEST_US = microseconds(datetime.max)
+_ESCAPED = re.compile(r"\\([\\=])")
+_PAIR = re.compile(r"((?:\\[\\=]|[^=])*+)=(.*)", re.DOTALL)
+
+
+def _pair(text: str) -> tuple[str, str]:
+    """The key and the value of a filter. In the key, a backslash escapes `=` or another backslash."""
+    if not (found := _PAIR.fullmatch(text)):
+        raise ValueError("is a key and a value, as in order=42")
+    return _ESCAPED.sub(r"\1", found[1]), found[2]
 
 
 def _is_a_pair(text: str) -> str:
-    if "=" not in text:
-        raise ValueError("is a key and a value, as in order=42")
+    _pair(text)
     return text
 
 
@@ -46,7 +55,7 @@ class Criteria(BaseModel):
             agents=agents,
             status=self.status,
             thread_id=self.thread_id,
-            metadata=[(name, value) for name, _, value in (pair.partition("=") for pair in self.metadata)],
+            metadata=list(map(_pair, self.metadata)),
             since_us=since_us,
             until_us=until_us,
         )
@@ -61,15 +70,12 @@ async def get_with_timeline(store: Store, run_id: str) -> tuple[Run | None, list
     return (run, timeline) if run and timeline else await _archived(store, run_id)
 
 
-async def get_input(store: Store, run: Run) -> list[Block] | None:
-    """What a run was asked, if that is kept."""
+async def get_question(store: Store, run: Run) -> list[Question]:
+    """What a run was asked, or nothing if that is not kept."""
     (entries,) = await threads.entries(store.live, [run.id])
     if not entries and (chapter := await chapters.of_run(store.db, run.id)):
         entries = chapter.entries
-    match await content.expand(store.db, run.owner, entries[:1]):
-        case [Question(content=blocks)]:
-            return blocks
-    return None
+    return [entry for entry in entries[:1] if isinstance(entry, Question)]
 
 
 async def page(store: Store, wanted: runs.Filter, limit: int, cursor: str | None) -> Page[RunView]:

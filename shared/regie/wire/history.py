@@ -7,14 +7,15 @@ gateway's builds what the caller may see. So no crash or cancel can leave a thre
 An entry with `stored` is too large to carry its content, which is in the file of that id.
 """
 
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, Self, TypeVar, get_args
 
 import msgspec
 from msgspec import Struct
 
+from regie.wire import jsontext
 from regie.wire.events import FileMade, Omitted
 
 Block = dict[str, Any]
@@ -79,12 +80,19 @@ class Partial(_Entry, tag="partial"):
 
 
 class Withdrawn(_Entry, tag="withdrawn"):
-    """The model declined what was added since its last answer, so that is not sent again."""
+    """The model declined, so what was added since its last answer is not sent again: all, or only this run's part."""
+
+    only_own: bool = False
+
+    @classmethod
+    def after(cls, entries: "Sequence[Entry]") -> Self:
+        """For a refusal of these entries. What earlier runs left unanswered goes only once it is refused twice."""
+        last = next((entry for entry in reversed(entries) if isinstance(entry, Answer | Withdrawn)), None)
+        return cls(entries[-1].run, only_own=not isinstance(last, Withdrawn))
 
     def event(self) -> Omitted:
-        return Omitted(
-            "declined", "The model declined what was added since its last answer, so that is not sent again."
-        )
+        what = "what this run added" if self.only_own else "all that was added"
+        return Omitted("declined", f"The model declined, so {what} since its last answer is not sent again.")
 
 
 class Why(StrEnum):
@@ -96,6 +104,7 @@ class Why(StrEnum):
     THINKING = "thinking"
     CONTAINER_EXPIRED = "container_expired"
     FILE_LOST = "file_lost"
+    UNREADABLE = "unreadable"
 
 
 class Omission(_Entry, tag="omission"):
@@ -112,6 +121,8 @@ class Omission(_Entry, tag="omission"):
     what: str = ""
     characters: int | None = None
     max_side: int | None = None
+    original: str | None = None
+    """The JSON of the entry that this stands for, if that is a newer release's and cannot be read."""
 
     @property
     def trims(self) -> bool:
@@ -139,6 +150,7 @@ class Omission(_Entry, tag="omission"):
             Why.THINKING: "The model's provider refused the model's earlier reasoning, so it goes on without.",
             Why.CONTAINER_EXPIRED: "The container in which the model's code ran has expired, with its files.",
             Why.FILE_LOST: "A file that the model's code made is too large, or could not be fetched.",
+            Why.UNREADABLE: "A newer release of the server recorded something here, which this one cannot send.",
         }[self.why]
         call_id = None if is_answer or self.part == "question" else self.part
         return Omitted(self.why.value, message, self.of_run, call_id, None if is_answer else self.block)
@@ -181,8 +193,37 @@ class Returned(_Entry, tag="returned"):
 
 Entry = Question | Note | Answer | Partial | Withdrawn | Omission | Asked | Decided | Started | Returned
 E = TypeVar("E", bound=Entry)
-decode_entry = msgspec.json.Decoder(Entry).decode
-decode_entries = msgspec.json.Decoder(list[Entry]).decode
+_decode_entry = msgspec.json.Decoder(Entry).decode
+_decode_entries = msgspec.json.Decoder(list[Entry]).decode
+_ESSENTIAL = {kind.__struct_config__.tag for kind in get_args(Entry) if kind is not Omission}
+
+
+class _AnyEntry(Struct):
+    kind: str
+    run: str
+
+
+def decode_entry(data: str | bytes | bytearray) -> Entry:
+    """An entry or, for a kind or an omission that only a newer release knows, an omission in its place."""
+    try:
+        entry: Entry = _decode_entry(data)
+    except msgspec.ValidationError:
+        if (unknown := msgspec.json.decode(data, type=_AnyEntry)).kind in _ESSENTIAL:
+            raise
+        return Omission(unknown.run, Why.UNREADABLE, original=data if isinstance(data, str) else data.decode())
+    return entry
+
+
+def decode_entries(data: str) -> list[Entry]:
+    try:
+        return _decode_entries(data)
+    except msgspec.ValidationError:
+        return [decode_entry(bytes(one)) for one in msgspec.json.decode(data, type=list[msgspec.Raw])]
+
+
+def encode_entries(entries: Iterable[Entry]) -> str:
+    """The entries as they are stored, with those that could not be read as they were."""
+    return jsontext.dumps([msgspec.Raw(raw) if (raw := getattr(one, "original", None)) else one for one in entries])
 
 
 def of_kind(kind: type[E], entries: Iterable[Entry]) -> list[E]:

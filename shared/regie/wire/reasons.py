@@ -13,6 +13,11 @@ class Reason(StrEnum):
         reason.message = message
         return reason
 
+    @classmethod
+    def explain(cls, code: str) -> str:
+        """The message for a stored code, which a newer release may have written."""
+        return cls(code).message if code in cls._value2member_map_ else "The run failed."
+
     REFUSAL = "refusal", "The model declined to answer."
     INVALID_OUTPUT = "invalid_output", "The model did not produce output of the required form."
     CONTEXT_WINDOW = (

@@ -1,6 +1,6 @@
 """The JSON that the API answers with. The gateway writes these, and the client reads them."""
 
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 from typing import Any, Generic, Literal, TypeVar
 
 from msgspec import UNSET, Struct, UnsetType
@@ -114,9 +114,19 @@ class AgentView(Struct):
     model: str
     tools: list[ToolInfo]
     output_schema: dict[str, Any] | None
-    allow_system: bool
+    allow_system: bool | Literal["users"]
     scripted: bool
     served: bool
+
+
+class UsageRowView(Struct, gc=False):
+    """`user` is null for runs without one, and for users who have been erased."""
+
+    day: date
+    user: str | None
+    key: str
+    runs: int
+    usage: Usage
 
 
 class ProblemView(Struct, omit_defaults=True):

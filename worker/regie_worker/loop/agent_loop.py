@@ -140,7 +140,7 @@ def _keep(attempt: Attempt, reply: Reply, stop_reason: str, output_json: str | N
 def _discard(attempt: Attempt, reply: Reply, reason: Reason) -> Finish:
     attempt.journal.step(CloseTurn(reply.tokens, reset=reason))
     if reason is Reason.REFUSAL:
-        attempt.history.record_omission(Withdrawn(attempt.run.id))
+        attempt.history.record_omission(Withdrawn.after(attempt.history.entries))
     return failed(reason, reply.message.stop_reason)
 
 

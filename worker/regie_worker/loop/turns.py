@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 import structlog
+from opentelemetry.trace import SpanKind
 
 from regie.live.records import Tokens
 from regie.live.steps import CloseTurn, OpenTurn, PromptCounted, Requeue, Retry
@@ -101,12 +102,15 @@ class Turns:
 
         provider = self._providers.of(model)
         about = {"gen_ai.operation.name": "chat", "gen_ai.provider.name": provider.name, "gen_ai.request.model": model}
-        with tracing.span(f"chat {model}", {**about, "regie.turn": number}) as span:
+        with tracing.span(f"chat {model}", {**about, "regie.turn": number}, kind=SpanKind.CLIENT) as span:
             await provider.stream(request.body(max_tokens), request.headers, feed, slow_start=slow_start)
             message.end()
             tokens = self._prices.bill(model, message.usage)
             span.set_attribute("gen_ai.response.finish_reasons", [message.stop_reason])
-            span.set_attribute("gen_ai.usage.input_tokens", tokens.input_tokens)
+            written, read = tokens.cache_creation_input_tokens, tokens.cache_read_input_tokens
+            span.set_attribute("gen_ai.usage.input_tokens", tokens.input_tokens + written + read)
+            span.set_attribute("gen_ai.usage.cache_creation.input_tokens", written)
+            span.set_attribute("gen_ai.usage.cache_read.input_tokens", read)
             span.set_attribute("gen_ai.usage.output_tokens", tokens.output_tokens)
         log.info("turn", turn=number, stop_reason=message.stop_reason, **msgspec.structs.asdict(tokens.as_usage()))
         return tokens

@@ -38,6 +38,7 @@ OUTCOME_UNKNOWN = "The call was started and then interrupted, so its outcome is 
 TRIMMED = "[The oldest messages of this conversation are left out, because it is too long.]"
 SUMMARISED = "[The conversation so far is in the summary that follows.]"
 CONTAINER_EXPIRED = "[The container in which your code ran has expired, and its files are gone.]"
+UNREADABLE = "[A part of the conversation is missing here, because the server cannot read it.]"
 WITHHELD = "The call ended, and need not be made again, but its result could not be sent to you."
 
 
@@ -60,9 +61,11 @@ def build_messages(
     stranded, compacted = _stranded_calls(happened, runs_with(SERVER_CALLS, answers)), runs_with(COMPACTION, answers)
     context = None  # The last text of the agent's `context` that the messages hold.
     changed = None  # The run that has lost a block, to which its later thinking is bound.
-    for moment in happened:
+    began = 0  # The place of the run's question.
+    for place, moment in enumerate(happened):
         if not isinstance(moment, Exchange):
-            context = _interject(messages, moment, context)
+            began = place if isinstance(moment, Question) else began
+            context = _interject(messages, moment, context, happened[began])
             continue
         answer, blocks = moment.answer, moment.answer.content
         is_foreign = answer.features != features
@@ -77,6 +80,9 @@ def build_messages(
             blocks, changed = kept, answer.run
         is_unchanged = not is_foreign and answer.definition == definition and answer.run != changed
         _exchange(messages, moment, blocks, keep_thinking=is_unchanged)
+        lacks_context = context is None and answer.run in compacted and moment.calls
+        if lacks_context and (context := _context_to_repeat(happened[began : place + 1])):
+            _say(messages, "user", [text_block(context)])
     return messages
 
 
@@ -90,7 +96,7 @@ def current_container(entries: Sequence[Entry], features: str) -> Answer | None:
     return None
 
 
-def _interject(messages: list[ApiMessage], moment: Moment, context: str | None) -> str | None:
+def _interject(messages: list[ApiMessage], moment: Moment, context: str | None, question: Moment) -> str | None:
     """Add a moment that is not an exchange. Returns the last text of the agent's `context`, as it then is."""
     if isinstance(moment, Question):
         _say(messages, "user", moment.content)
@@ -100,8 +106,10 @@ def _interject(messages: list[ApiMessage], moment: Moment, context: str | None) 
     elif isinstance(moment, Partial):
         _say(messages, "assistant", [text_block(moment.text)])
     elif isinstance(moment, Withdrawn):
-        _withdraw(messages)
+        _withdraw(messages, question.content if moment.only_own and isinstance(question, Question) else [])
         return None
+    elif isinstance(moment, Omission) and moment.why is Why.UNREADABLE:
+        _say(messages, "user", [text_block(UNREADABLE)])
     elif isinstance(moment, Omission) and moment.why is Why.CONTAINER_EXPIRED:
         _say(messages, "user", [text_block(CONTAINER_EXPIRED)])
     return context
@@ -152,10 +160,19 @@ def _append(messages: list[ApiMessage], role: Literal["user", "assistant"], cont
         messages.append({"role": role, "content": content})
 
 
-def _withdraw(messages: list[ApiMessage]) -> None:
+def _withdraw(messages: list[ApiMessage], question: list[Block]) -> None:
+    """Take back what the model has not answered: from the blocks of `question` on, if those very ones are among it."""
     if messages and messages[-1]["role"] == "user":
-        results = [block for block in messages.pop()["content"] if block["type"] == "tool_result"]
-        _say(messages, "user", [block | {"content": WITHHELD} for block in results])
+        blocks, own = messages.pop()["content"], set(map(id, question))
+        start = next((place for place, block in enumerate(blocks) if id(block) in own), 0)
+        withheld = [block | {"content": WITHHELD} for block in blocks[start:] if block["type"] == "tool_result"]
+        _say(messages, "user", blocks[:start] + withheld)
+
+
+def _context_to_repeat(happened: list[Moment]) -> str | None:
+    """The run's text of `context`, which a summary has replaced. No text may follow while a server call is open."""
+    text = next((one.text for one in happened if isinstance(one, Note) and not one.is_correction), None)
+    return text if text and not _unanswered_server_calls(happened) else None
 
 
 def _stranded_calls(happened: list[Moment], runs: set[str]) -> dict[str, set[str]]:

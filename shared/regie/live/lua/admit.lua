@@ -120,7 +120,7 @@ return function(admission)
   local run = admission.run
   if record.find(run.id) then return {run = run.id} end
   local answer = earlier_run(admission.once) or thread_refusal(run, admission.if_busy) or over_limits(run, admission)
-  if answer then return answer end
+  if answer or admission.is_trial then return answer or {run = run.id} end
 
   create(run, admission)
   if admission.viewer then viewers.join(run, admission.viewer) end

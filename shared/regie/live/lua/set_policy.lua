@@ -1,5 +1,5 @@
 -- Copies into Redis what the scripts need from the database. Written last, `fleet` makes a wiped Redis usable.
--- Takes: a `live.policy.Update`. Returns: true.
+-- Takes: a `live.policy.Update`. Returns: whether it was written.
 -- Keys: fleet, ledger, limits, paused
 
 local base = require('base')
@@ -7,6 +7,7 @@ local clock = require('clock')
 local call, int, key = redis.call, base.int, base.key
 
 return function(update)
+  if update.epoch and update.epoch ~= call('HGET', key('fleet'), 'epoch') then return false end
   for tenant, limits_json in pairs(update.limits_json) do call('HSET', key('limits'), tenant, limits_json) end
   for scope, paused in pairs(update.paused) do call(paused and 'SADD' or 'SREM', key('paused'), scope) end
   for scope, spent in pairs(update.spent_today) do
