@@ -38,7 +38,8 @@ class Agent:
     lifespan: Callable[[], Any] | None = None
     """An async generator or context manager, entered once per worker. What it yields is `ctx.state`."""
     disconnect_grace: float | None = None
-    allow_system: bool = False
+    allow_system: bool | Literal["users"] = False
+    """Whether a request may add a `system` text: with True only from an API key, with "users" from a browser too."""
     mcp_servers: Sequence[McpServer] = ()
     server_tools: Sequence[Mapping[str, Any]] = ()
     betas: Sequence[str] = ()
@@ -82,6 +83,8 @@ class Agent:
             type(self.max_cost_usd) in (int, float) and 0 < self.max_cost_usd <= 1e6
         ):
             return f"max_cost_usd is a number of dollars above 0, not {self.max_cost_usd!r}"
+        if not isinstance(self.allow_system, bool) and self.allow_system != "users":
+            return f'allow_system is True, False or "users", not {self.allow_system!r}'
         if self.disconnect_grace is not None and self.disconnect_grace < 0:
             return "disconnect_grace cannot be negative"
         if self.context is not None and not _takes(self.context, 1):

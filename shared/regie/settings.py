@@ -20,6 +20,7 @@ from pydantic_core import ErrorDetails
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict, SettingsError
 
 from regie.errors import SetupError
+from regie.model_names import ModelName
 from regie.runtime import environment
 
 MINUTE, HOUR, DAY = 60, 3600, 86400
@@ -64,7 +65,8 @@ class Settings(BaseSettings):
     """The size of each process's pool for reads. A process holds up to three more for writes and probes."""
 
     model: str = "claude-opus-4-8"
-    """The model of agents that name none."""
+    """The model of agents that name none. It may start with `bedrock:`, `vertex:` or `foundry:`:
+    see [providers](providers.md)."""
     prices: dict[str, Price] = Field(default_factory=dict)
     """Prices that replace or add to the built-in ones, in dollars per million tokens:
     `{"my-model": {"input": 3, "output": 15, "cache_read": 0.3, "cache_write": 3.75}}`."""
@@ -77,12 +79,14 @@ class Settings(BaseSettings):
     """Origins whose pages may call the API, separated by commas."""
     max_body_bytes: PositiveInt = 32 * 1024 * 1024
     """The largest request body."""
+    user_requests_per_minute: PositiveInt = 600
+    """How many requests that start no run a browser may make in a minute, for each user."""
     jwt_jwks_url: str | None = Field(default=None, pattern=r"(?i)^https?://")
     """Where an identity provider publishes its keys. Set all four `JWT` settings, or none."""
     jwt_issuer: str | None = None
     """The `iss` that its tokens must have."""
     jwt_audience: str | None = None
-    """The `aud` that its tokens must have."""
+    """The `aud` that its tokens must have or, if they have none, their `azp` or `client_id`."""
     jwt_tenant: TenantName | None = None
     """The tenant that its users belong to."""
 
@@ -141,7 +145,9 @@ class Settings(BaseSettings):
     @field_validator("model")
     @classmethod
     def _spell_model(cls, value: str) -> str:
-        return value.lower() if value.lower().startswith("claude-") else value
+        if not (name := ModelName.of(value)).id:
+            raise ValueError(f"{value!r} names a cloud, but no model")
+        return str(name)
 
     @field_validator("cors_origins", mode="before")
     @classmethod

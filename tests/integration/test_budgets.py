@@ -99,6 +99,7 @@ def test_the_budget_is_checked_again_before_each_call_and_then_refuses_until_mid
     stream = api.ask(tag, agent="thinker")
     assert stream.reason == "budget_exceeded" and "daily_budget_usd" in stream.of("error")[0]["message"]
     assert len(model.requests) == 1
+    assert api.get("/v1/runs").json()["data"][0]["error"] == api.run(stream.run_id)["error"] == stream.of("error")[0]
     response = api.submit("hi")
     assert (problem(response), response.json()["limit"]) == ((429, "limit_exceeded"), "daily_budget_usd")
     assert int(response.headers["retry-after"]) == pytest.approx(86400 - time.time() % 86400, abs=30)

@@ -112,6 +112,7 @@ runs = Table(
     _column("status", AnyText),
     _column("stop_reason", AnyText, nullable=True),
     _column("error", AnyText, nullable=True),
+    _column("error_message", AnyText, nullable=True),
     _column("created_at", Moment),
     _column("started_at", Moment, nullable=True),
     _column("ended_at", Moment, nullable=True),

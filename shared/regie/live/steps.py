@@ -124,10 +124,11 @@ class Cleared(Step, tag="cleared"):
 
 
 class Finish(Step, tag="finish"):
-    """Ends the run. `detail` is added to the message of its `error`."""
+    """Ends the run. `detail` is added to the usual message of its `error`, and `message` takes its place."""
 
     status: Status
     stop_reason: str | None = None
     error: Reason | None = None
     detail: str | None = None
+    message: str | None = None
     output_json: str | None = None

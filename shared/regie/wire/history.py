@@ -7,14 +7,15 @@ gateway's builds what the caller may see. So no crash or cancel can leave a thre
 An entry with `stored` is too large to carry its content, which is in the file of that id.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, Self, TypeVar, get_args
 
 import msgspec
 from msgspec import Struct
 
+from regie.wire import jsontext
 from regie.wire.events import FileMade, Omitted
 
 Block = dict[str, Any]
@@ -24,6 +25,7 @@ THINKING = frozenset({"thinking", "redacted_thinking"})
 PAUSED = frozenset({"pause_turn", "compaction"})
 """Stop reasons after which the answer is sent back as it is, to be continued."""
 CUT_SHORT = frozenset({"max_tokens", "model_context_window_exceeded"})
+COMPACTION = frozenset({"compaction"})
 SERVER_CALLS = frozenset({"server_tool_use", "mcp_tool_use"})
 
 
@@ -82,16 +84,24 @@ class Partial(_Entry, tag="partial"):
 
 
 class Withdrawn(_Entry, tag="withdrawn"):
-    """The model declined what was added since its last answer, so that is not sent again."""
+    """The model declined, so what was added since its last answer is not sent again: all, or only this run's part."""
+
+    only_own: bool = False
+
+    @classmethod
+    def after(cls, entries: "Sequence[Entry]") -> Self:
+        """For a refusal of these entries. What earlier runs left unanswered goes only once it is refused twice."""
+        last = next((entry for entry in reversed(entries) if isinstance(entry, Answer | Withdrawn)), None)
+        return cls(entries[-1].run, only_own=not isinstance(last, Withdrawn))
 
     def event(self) -> Omitted:
-        return Omitted(
-            "declined", "The model declined what was added since its last answer, so that is not sent again."
-        )
+        what = "what this run added" if self.only_own else "all that was added"
+        return Omitted("declined", f"The model declined, so {what} since its last answer is not sent again.")
 
 
 class Why(StrEnum):
     REJECTED = "rejected"
+    NOT_FETCHED = "not_fetched"
     TRIMMED = "trimmed"
     COMPACTED = "compacted"
     SCALED = "scaled"
@@ -99,6 +109,7 @@ class Why(StrEnum):
     CONTAINER_EXPIRED = "container_expired"
     FILE_LOST = "file_lost"
     NO_CONTEXT = "no_context"
+    UNREADABLE = "unreadable"
 
 
 class Omission(_Entry, tag="omission"):
@@ -115,6 +126,8 @@ class Omission(_Entry, tag="omission"):
     what: str = ""
     characters: int | None = None
     max_side: int | None = None
+    original: str | None = None
+    """The JSON of the entry that this stands for, if that is a newer release's and cannot be read."""
 
     @property
     def trims(self) -> bool:
@@ -135,6 +148,7 @@ class Omission(_Entry, tag="omission"):
         )
         message = {
             Why.REJECTED: f"The model's provider refused {what}, so the model goes on without.",
+            Why.NOT_FETCHED: f"The model's provider takes no URLs, so the model goes on without {what}. Upload it.",
             Why.TRIMMED: f"The thread is too long, so the model goes on without {what if self.part else 'its start'}.",
             Why.COMPACTED: "The conversation is long, so the model goes on from a summary of it.",
             Why.SCALED: f"The model is sent this conversation's images with at most {self.max_side} pixels a side.",
@@ -142,6 +156,7 @@ class Omission(_Entry, tag="omission"):
             Why.CONTAINER_EXPIRED: "The container in which the model's code ran has expired, with its files.",
             Why.FILE_LOST: "A file that the model's code made is too large, or could not be fetched.",
             Why.NO_CONTEXT: "The agent failed as it prepared for this message, so the model is not sent it.",
+            Why.UNREADABLE: "A newer release of the server recorded something here, which this one cannot send.",
         }[self.why]
         call_id = None if is_answer or self.part == "question" else self.part
         return Omitted(self.why.value, message, self.of_run, call_id, None if is_answer else self.block)
@@ -183,11 +198,46 @@ class Returned(_Entry, tag="returned"):
 
 
 Entry = Question | Note | Answer | Partial | Withdrawn | Omission | Asked | Decided | Started | Returned
-decode_entry = msgspec.json.Decoder(Entry).decode
-decode_entries = msgspec.json.Decoder(list[Entry]).decode
+E = TypeVar("E", bound=Entry)
+_decode_entry = msgspec.json.Decoder(Entry).decode
+_decode_entries = msgspec.json.Decoder(list[Entry]).decode
+_ESSENTIAL = {kind.__struct_config__.tag for kind in get_args(Entry) if kind is not Omission}
 
 
-class Chapter(NamedTuple):
+class _AnyEntry(Struct):
+    kind: str
+    run: str
+
+
+def decode_entry(data: str | bytes | bytearray) -> Entry:
+    """An entry or, for a kind or an omission that only a newer release knows, an omission in its place."""
+    try:
+        entry: Entry = _decode_entry(data)
+    except msgspec.ValidationError:
+        if (unknown := msgspec.json.decode(data, type=_AnyEntry)).kind in _ESSENTIAL:
+            raise
+        return Omission(unknown.run, Why.UNREADABLE, original=data if isinstance(data, str) else data.decode())
+    return entry
+
+
+def decode_entries(data: str) -> list[Entry]:
+    try:
+        return _decode_entries(data)
+    except msgspec.ValidationError:
+        return [decode_entry(bytes(one)) for one in msgspec.json.decode(data, type=list[msgspec.Raw])]
+
+
+def encode_entries(entries: Iterable[Entry]) -> str:
+    """The entries as they are stored, with those that could not be read as they were."""
+    return jsontext.dumps([msgspec.Raw(raw) if (raw := getattr(one, "original", None)) else one for one in entries])
+
+
+def of_kind(kind: type[E], entries: Iterable[Entry]) -> list[E]:
+    """The entries of one kind. Over a long history, `isinstance` takes several times as long."""
+    return [entry for entry in entries if type(entry) is kind]
+
+
+class Chapter(Struct, frozen=True, gc=False):
     """One run's part of a history. With `rewind_us`, it takes the place of the chapters created from then on."""
 
     run: str
@@ -235,20 +285,19 @@ def moments(entries: Iterable[Entry]) -> Iterator[Moment]:
     """Fold each call's entries into the answer that made it. An exchange is whole once the next is yielded."""
     calls: dict[str, ToolCall] = {}
     for entry in entries:
-        match entry:
-            case Answer():
-                calls = _calls_of(entry) if entry.stop_reason == "tool_use" else {}
-                yield Exchange(entry, calls)
-            case Question() | Note() | Partial() | Withdrawn() | Omission():
-                yield entry
-            case Asked():
-                calls[entry.id].asked = entry
-            case Decided():
-                calls[entry.id].decided = entry
-            case Started():
-                calls[entry.id].started = True
-            case Returned():
-                calls[entry.id].returned = entry
+        if type(entry) is Answer:
+            calls = _calls_of(entry) if entry.stop_reason == "tool_use" else {}
+            yield Exchange(entry, calls)
+        elif isinstance(entry, (Question, Note, Partial, Withdrawn, Omission)):
+            yield entry
+        elif isinstance(entry, Returned):
+            calls[entry.id].returned = entry
+        elif isinstance(entry, Started):
+            calls[entry.id].started = True
+        elif isinstance(entry, Asked):
+            calls[entry.id].asked = entry
+        elif isinstance(entry, Decided):
+            calls[entry.id].decided = entry
 
 
 def text_block(text: str) -> Block:
@@ -271,6 +320,11 @@ def summary_of(answer: Answer) -> int | None:
         if is_summary(block):
             last = place
     return last
+
+
+def runs_with(kinds: Container[str], answers: Iterable[Answer]) -> set[str]:
+    """The runs whose answers have a block of one of these types."""
+    return {answer.run for answer in answers for block in answer.content if block["type"] in kinds}
 
 
 def files_made(content: list[Block]) -> list[str]:

@@ -10,9 +10,9 @@ from regie.live import threads as live_threads
 from regie.live.leases import Claimed
 from regie.runtime.retry import persist
 from regie.store import Store, content, files, threads
-from regie.store.content import E, NewFiles
+from regie.store.content import NewFiles
 from regie.wire import media
-from regie.wire.history import Answer, Chapter, Entry, Note, Omission, Returned, Withdrawn, decode_entry
+from regie.wire.history import Answer, Chapter, E, Entry, Note, Omission, Returned, Withdrawn, decode_entry
 from regie.wire.views import FileView
 from regie_worker.model import omissions
 from regie_worker.model.scaling import Scaler

@@ -81,6 +81,7 @@ def upgrade() -> None:
         sa.Column("status", TEXT, nullable=False),
         sa.Column("stop_reason", TEXT, nullable=True),
         sa.Column("error", TEXT, nullable=True),
+        sa.Column("error_message", TEXT, nullable=True),
         sa.Column("created_at", MOMENT, nullable=False),
         sa.Column("started_at", MOMENT, nullable=True),
         sa.Column("ended_at", MOMENT, nullable=True),

@@ -111,7 +111,8 @@ function moves.finish(run, ending)
   for _, name in ipairs(OF_NO_USE_AFTER_THE_END) do run[name] = nil end
   record.set_alarm(run)
   if ending.error then
-    local message = require('python.reasons')[ending.error] .. (ending.detail or '')
+    local message = ending.message or require('python.reasons')[ending.error] .. (ending.detail or '')
+    run.error_message = (ending.message or ending.detail) and message
     log.emit(run, 'error', {reason = ending.error, message = message})
   end
   emit_done(run)
