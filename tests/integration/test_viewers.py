@@ -101,7 +101,7 @@ class TestLeaving:
         ahead = api.start(tag)
         ahead.until("turn")
         stream = api.start("never asked", disconnect_grace=grace)
-        assert stream.until("queued") == {"position": 1, "reason": "worker"}
+        assert stream.until("queued") == {"position": 1, "reason": "limit"}
         stream.hang_up()
         eventually(lambda: api.get("/v1/usage").json()["now"]["streams"] == 1)
         gate.set()

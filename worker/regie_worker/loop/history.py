@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Self
 
+import msgspec
+
 from regie.db.files import File, NewFile, Origin, new_file_id
 from regie.live import threads as live_threads
 from regie.live.leases import Claimed
@@ -30,6 +32,7 @@ class RunHistory:
     """Those of its thread's earlier runs, and then its own."""
     deleted_files: list[str]
     _scaler: Scaler = field(default_factory=Scaler)
+    _added_bytes: int = 0
 
     @classmethod
     async def load(cls, store: Store, claimed: Claimed, journal: Journal) -> Self:
@@ -106,7 +109,8 @@ class RunHistory:
 
     async def _store(self, gathered: NewFiles, entry: E) -> E:
         """Store the files that an entry needs. Returns the entry as Redis is to have it."""
-        has_room = self.journal.entry_bytes < _RUN_BYTES
+        has_room = self.journal.run.entry_bytes + self._added_bytes < _RUN_BYTES
         recorded = gathered.shrink(entry, content.INLINE_BYTES if has_room else _SMALL_BYTES)
+        self._added_bytes += len(msgspec.json.encode(recorded))
         await persist(lambda: files.add_results(self.store, self.journal.run.id, gathered.files))
         return recorded

@@ -32,8 +32,6 @@ class Journal:
         assert run.lease
         self.run, self.lease = run, run.lease
         self.task: asyncio.Task[None] | None = None
-        self.entry_bytes = run.entry_bytes
-        """How much of its history Redis has."""
         self._flusher = flusher
         self._bytes = 0
         self._writes = run.writes
@@ -63,7 +61,6 @@ class Journal:
     def record(self, entry: Entry) -> None:
         self.step(Record(entry_json := jsontext.dumps(entry)))
         self._bytes += len(entry_json)
-        self.entry_bytes += len(entry_json)
 
     def step(self, step: Step, *, urgent: bool = True) -> None:
         self._seal_pieces()
