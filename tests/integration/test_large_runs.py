@@ -5,21 +5,32 @@ from tests.support.fleet import redis_key
 from tests.support.waiting import eventually
 
 
-def test_a_large_answer_and_many_results_wait_in_the_database_and_reach_the_next_run(api, fleet, model, tag):
+def bytes_in_redis(fleet, run_id):
+    return sum(map(len, fleet.redis.lrange(redis_key("entries", run_id), 0, -1)))
+
+
+def test_a_large_answer_waits_in_the_database_and_reaches_the_next_run(api, fleet, model, tag):
     search = {"type": "server_tool_use", "id": "srvtoolu_1", "name": "web_search", "input": {}}
-    found = {"type": "web_search_tool_result", "tool_use_id": "srvtoolu_1", "content": [{"page": "p" * 600_000}]}
-    calls = [Call("echo", text=f"{number:010}", times=5000) for number in range(40)]
-    model.on(tag, ["Looking.", RawBlock(search), RawBlock(found), *calls], Call("hold", label=tag))
+    found = {"type": "web_search_tool_result", "tool_use_id": "srvtoolu_1", "content": [{"page": "p" * 300_000}]}
+    model.on(tag, ["Looking.", RawBlock(search), RawBlock(found), Call("hold", label=tag)])
     stream = api.start(tag, agent="searcher", thread_id=tag)
     eventually(lambda: fleet.executions(tag))
-    assert sum(map(len, fleet.redis.lrange(redis_key("entries", stream.run_id), 0, -1))) < 1_200_000
+    assert bytes_in_redis(fleet, stream.run_id) < 2000
     fleet.release(tag)
     assert stream.done["status"] == "completed"
     api.ask("next", agent="searcher", thread_id=tag)
-    _, answer, results, *_ = model.requests[-1].messages
-    assert answer["content"][2] == found
-    assert [result["content"] for result in results["content"]] == [f"{number:010}" * 5000 for number in range(40)]
+    assert model.requests[-1].messages[1]["content"][2] == found
     assert api.thread(tag)["messages"][1]["text"] == stream.text
+
+
+def test_many_results_wait_in_the_database_through_a_pause(api, fleet, model, tag):
+    model.on(tag, [*(Call("echo", text=f"{number:010}", times=5000) for number in range(40)), Call("gated", label=tag)])
+    paused = api.ask(tag)
+    assert bytes_in_redis(fleet, paused.run_id) < 1_200_000
+    (call,) = paused.of("confirm_required")[0]["calls"]
+    assert api.confirm(paused.run_id, {"id": call["id"], "approve": True}).done["status"] == "completed"
+    results = [result["content"] for result in model.requests[-1].tool_results]
+    assert results[:40] == [f"{number:010}" * 5000 for number in range(40)]
 
 
 def test_progress_is_bounded_and_says_where_it_stops(api, model, tag):
