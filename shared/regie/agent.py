@@ -2,15 +2,29 @@
 
 import inspect
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
-from typing import Any, Literal, get_args
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Annotated, Any, Literal, TypedDict, Unpack, get_args
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
+from regie.hooks import Hooks
 from regie.mcp_server import McpServer
-from regie.tools import NAME, Context, Tool
+from regie.tools import NAME, Context, Tool, tool
 
 Effort = Literal["low", "medium", "high", "xhigh", "max"]
+
+
+MAX_DEPTH = 3
+_INPUT = "The whole task. The agent sees nothing else of this conversation."
+
+
+class SubAgentOptions(TypedDict, total=False):
+    name: str
+    description: str
+    confirm: bool | Callable[..., bool]
+    approver: Literal["user", "backend"]
+    show_result: bool
+    when: Callable[[Context], Any]
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,11 +33,11 @@ class Agent:
 
     name: str
     _: KW_ONLY
-    system: str = ""
+    system: str | Callable[[Context], str | Awaitable[str]] = ""
     tools: Sequence[Tool[..., Any]] = ()
     description: str = ""
     """Shown to callers in the catalogue."""
-    model: str | None = None
+    model: str | Callable[[Context], str | Awaitable[str | None] | None] | None = None
     """By default, the worker's `REGIE_MODEL`."""
     effort: Effort | None = None
     max_tokens: int | None = None
@@ -46,26 +60,62 @@ class Agent:
     context_management: Mapping[str, Any] | None = None
     compact: bool = True
     """Whether the API summarises a long thread, on a model that can. Otherwise its oldest messages are left out."""
+    hooks: Sequence[Hooks] = ()
+    public: bool = True
+    """Without it, the agent is reachable only as another's tool."""
 
     def __post_init__(self) -> None:
-        for name in ("tools", "mcp_servers", "server_tools"):  # A generator could be read only once.
+        if isinstance(self.hooks, Hooks):
+            object.__setattr__(self, "hooks", [self.hooks])
+        for name in ("tools", "mcp_servers", "server_tools", "hooks"):  # A generator could be read only once.
             object.__setattr__(self, name, tuple(getattr(self, name)))
         if problem := self._problem():
             raise ValueError(f"Agent {self.name!r}: {problem}.")
 
+    def as_tool(self, **options: Unpack[SubAgentOptions]) -> Tool[..., Any]:
+        """A tool whose every call is a run of this agent, with the model's `input` as its message."""
+
+        def ask(input: Annotated[str, Field(pattern=r"\S", description=_INPUT)]) -> str:
+            raise TypeError("A sub-agent runs only on a worker. Test it with a Harness.")
+
+        about = self.description or f"Hands a task to the agent {self.name}, and returns its answer."
+        named: Any = {"name": self.name, "description": about, **options}
+        return replace(tool(ask, **named), agent=self)
+
+    @property
+    def sub_agents(self) -> list["Agent"]:
+        return [one.agent for one in self.tools if one.agent]
+
+    @property
+    def depends_on_context(self) -> bool:
+        return callable(self.system) or callable(self.model) or any(one.when for one in self.tools)
+
+    def _depth(self) -> int:
+        return max((1 + agent._depth() for agent in self.sub_agents), default=0)
+
     def _problem(self) -> str | None:
         if not NAME.fullmatch(self.name):
             return "a name is 1 to 64 ASCII letters, digits, '_' or '-'"
-        if not isinstance(self.system, str):
-            return "system is fixed text; use context= for what varies"
+        if not (isinstance(self.system, str) or (callable(self.system) and _takes(self.system, 1))):
+            return "system is text, or a function of one argument, the Context"
         for candidate in self.tools:
+            if isinstance(candidate, Agent):
+                return f"{candidate.name!r} is an agent; give its as_tool()"
             if not isinstance(candidate, Tool):
                 return f"{getattr(candidate, '__name__', candidate)!r} is not a tool; decorate it with @tool"
             if candidate.unbound:
                 return f"{candidate.name!r} is a method; take it from an instance, not from the class"
+            if candidate.when and not _takes(candidate.when, 1):
+                return f"the `when` of {candidate.name!r} is a function of one argument, the Context"
+        if self._depth() > MAX_DEPTH:
+            return f"sub-agents may be nested {MAX_DEPTH} deep at most"
+        if problem := next(filter(None, map(_problem_of_hooks, self.hooks)), None):
+            return problem
+        if callable(self.model) and not _takes(self.model, 1):
+            return "model is a name, or a function of one argument, the Context"
         if self.effort not in (None, *get_args(Effort)):
             return f"effort is one of {', '.join(get_args(Effort))}, not {self.effort!r}"
-        if self.model is not None and not (isinstance(self.model, str) and self.model.strip()):
+        if not (self.model is None or callable(self.model) or (isinstance(self.model, str) and self.model.strip())):
             return f"model is the name of one model, not {self.model!r}"
         if not all(
             type(count) is int and count >= 1
@@ -98,6 +148,21 @@ class Agent:
         if not all("type" in definition for definition in self.server_tools):
             return "each of server_tools needs its 'type'"
         return None
+
+
+def _problem_of_hooks(hooks: object) -> str | None:
+    """A hook that is misspelt would guard nothing, and say nothing of it."""
+    if not isinstance(hooks, Hooks):
+        return f"each of hooks is an instance of a subclass of Hooks, not {hooks!r}"
+    known = [name for name in vars(Hooks) if not name.startswith("_")]
+    for name in dir(type(hooks)):
+        if name.startswith(("on_", "around_", "before_", "after_")) and name not in known:
+            return f"{type(hooks).__name__}.{name} is no hook; there are {', '.join(known)}"
+    for name in known:
+        parameters = list(inspect.signature(getattr(Hooks, name)).parameters)[1:]
+        if not _takes(getattr(hooks, name), len(parameters)):
+            return f"{type(hooks).__name__}.{name} takes self, {', '.join(parameters)}"
+    return None
 
 
 def _takes(function: Callable[..., Any], arguments: int) -> bool:

@@ -422,7 +422,7 @@ class Driver:
 
     def confirm(self, run, pause, viewer=None, *, detached=False):
         """Approves the pause whose `done` was event number `pause`."""
-        ruling = runs.Ruling(DecisionRecord("call", True, "key"), jsontext.dumps(Decided(run, "call", True)))
+        ruling = runs.Ruling(DecisionRecord("call", True, "key"), run, jsontext.dumps(Decided(run, "call", True)))
         confirmation = runs.Confirmation(
             run=run, seq=pause, pending_json=_PENDING, rulings=[ruling], viewer=_viewer_id(viewer), detached=detached
         )
@@ -489,7 +489,7 @@ class Driver:
     def restore(self):
         self._store.archiver = Archiver(self._live, self._store.db)
         self._change(pairing.restore(self._store))
-        unlimited = {"at": 0, "calls": 0, "input": 0, "usual": 0, "buckets": {}}
+        unlimited = {"at": 0, "buckets": {}}
         self.redis.set(self._keys.headroom(_MODEL), json.dumps(unlimited))
 
     def pause_tenant(self, tenant, paused=True):

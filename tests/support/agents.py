@@ -4,13 +4,14 @@ import asyncio
 import base64
 import json
 import os
+import re
 import time
 from pathlib import Path
 
 from pydantic import BaseModel, Field
 from samples import png
 
-from regie import Agent, Context, ToolError, tool
+from regie import Agent, Blocked, Context, Hooks, ToolError, tool
 
 FOLDER = Path(os.environ["FLEET_FOLDER"])
 SYSTEM = os.getenv("SYSTEM_PROMPT", "SECRET-SYSTEM-PROMPT")
@@ -222,3 +223,72 @@ searcher = Agent(
     betas=["compact-2026-01-12"],
     context_management={"edits": [{"type": "compact_20260112"}]},
 )
+
+
+class Redact(Hooks):
+    async def on_input(self, text, ctx):
+        if "wait for " in text:
+            await held(text.rpartition(" ")[2])
+        if "wire me" in text or any(file.name == "virus.pdf" for file in ctx.files):
+            raise Blocked("I cannot help with that.")
+        return re.sub(r"CARD-\d+", "[card]", text) if "break" not in text else 1 / 0
+
+    def on_output(self, text, ctx):
+        if "FORBIDDEN" in text:
+            raise Blocked("That stays with me.")
+        return text.replace("SECRET-WORD", "[removed]") if "break" not in text else 1 / 0
+
+    def around_tool(self, call, ctx, run):
+        if call.input.get("text") == "no":
+            raise Blocked("Not that.")
+        if call.input.get("text") == "swap":
+            call.input["text"] = "swapped"
+        return f"({run()})"
+
+
+class Watch(Hooks):
+    async def around_tool(self, call, ctx, run):
+        return f"<{await run()}>"
+
+    def on_error(self, error, ctx):
+        note(ctx.run_id, f"{type(error).__name__} in {ctx.tool}")
+
+
+@tool(when=lambda ctx: ctx.claims.get("plan") == "gold", show_result=True)
+def list_files(ctx: Context) -> list:
+    """Only for the gold plan."""
+    return [f"{file.name} {file.media_type} {file.size} {bool(file.id)}" for file in ctx.files]
+
+
+def changing_prompt(ctx):
+    note(ctx.run_id, "asked")
+    return f"For {ctx.claims.get('plan')}, as of {time.time()}."
+
+
+tailored = Agent(
+    "tailored",
+    system=changing_prompt,
+    model=lambda ctx: ctx.claims.get("model"),
+    tools=[list_files, gated],
+)
+billing = Agent("billing", tools=[mark, hold, gated, gated_hold, refund, whoami, chatter], public=False)
+team = Agent("team", tools=[billing.as_tool()], public=False)
+lead = Agent(
+    "lead",
+    tools=[
+        mark,
+        hold,
+        gated,
+        billing.as_tool(show_result=True),
+        billing.as_tool(name="gated_billing", confirm=True),
+        extractor.as_tool(show_result=True),
+        team.as_tool(show_result=True),
+    ],
+)
+guarded = Agent(
+    "guarded",
+    tools=[echo, hold, explode, billing.as_tool(show_result=True)],
+    hooks=[Watch(), Redact()],
+    show_thinking=True,
+)
+guarded_extractor = Agent("guarded_extractor", output=Invoice, hooks=[Redact()])

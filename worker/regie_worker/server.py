@@ -18,9 +18,9 @@ from regie.store import Store
 from regie.store.upkeep import Upkeep
 from regie_worker.loop.runner import Runner
 from regie_worker.loop.turns import Turns
-from regie_worker.model.definition import Definition
 from regie_worker.model.prices import Prices
 from regie_worker.model.providers import Providers
+from regie_worker.model.served import ServedAgent
 from regie_worker.queue.arq_worker import ArqWorker
 from regie_worker.queue.flusher import Flusher
 from regie_worker.queue.journal import Journal, LeaseLostError
@@ -61,10 +61,10 @@ async def serve(
         store = await stack.enter_async_context(Store(settings))
         upkeep = Upkeep(store, is_gateway=False)
         await upkeep.join()
-        definitions: dict[str, Definition] = {}
+        served: dict[str, ServedAgent] = {}
         models: dict[str, str] = {}
         presence, flusher = Presence(leasing, "worker", max_runs), Flusher(writing)
-        runner = Runner(store, definitions, Turns(providers, prices, settings), stop)
+        runner = Runner(store, served, Turns(providers, prices, settings), stop)
         arq = ArqWorker(store.live, presence.id, flusher, runner, models=models, slots=max_runs)
         renewal = Renewal(leasing, arq.held, flusher.can_write)
         if probe:
@@ -75,7 +75,8 @@ async def serve(
             scripted = providers.is_scripted(agent.own.model)
             presence.publish(agent.own.info(prices, scripted=scripted), served=False)
             whole = await agent.whole
-            definitions[whole.agent.name], models[whole.agent.name] = whole, whole.model
+            served[whole.agent.name] = ServedAgent(whole, prices, providers)
+            models[whole.agent.name] = "" if callable(whole.agent.model) else whole.model
             presence.publish(whole.info(prices, scripted=scripted), served=True)
 
         async with background_tasks(

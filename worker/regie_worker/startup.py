@@ -1,6 +1,7 @@
 """What a worker does for its agents before it serves them: check them, enter their lifespans, list their MCP tools."""
 
 import asyncio
+import dataclasses
 import functools
 import importlib
 import inspect
@@ -13,10 +14,10 @@ import structlog
 from regie import Agent, McpServer
 from regie.errors import SetupError
 from regie.model_names import ModelName
-from regie_worker.model.capabilities import Capabilities
 from regie_worker.model.definition import Definition
 from regie_worker.model.prices import Prices
 from regie_worker.model.providers import Providers
+from regie_worker.model.served import capabilities_of
 
 if TYPE_CHECKING:  # The MCP SDK is slow to import, and most agents do without it.
     from regie_worker.tools.mcp.connection import Connection
@@ -40,11 +41,12 @@ async def prepare(
 ) -> list[Prepared]:
     """Lifespans and MCP servers last as long as `stack`. Raises SetupError for what an author has to mend."""
     shared, prepared, tried = _Shared(stack), [], []
-    for agent in agents:
-        model = str(ModelName.of(agent.model or default_model))
-        if not prices.knows(model):
-            raise SetupError(f"Agent {agent.name!r}: no price is known for model {model!r}. Set one in REGIE_PRICES.")
-        can = Capabilities.of(model, await providers.of(model).describe(model), prices.context_window(model))
+    for agent in _with_sub_agents(agents):
+        model = str(ModelName.of(agent.model if isinstance(agent.model, str) else default_model))
+        try:
+            can = await capabilities_of(model, prices, providers)
+        except ValueError as error:
+            raise SetupError(f"Agent {agent.name!r}: {error}") from None
         try:
             define = functools.partial(Definition, agent, model, can, state=await shared.state(agent.lifespan))
             own = define(tools=agent.tools)
@@ -59,6 +61,17 @@ async def prepare(
             for one in tried:
                 await one.wait()
     return prepared
+
+
+def _with_sub_agents(agents: Sequence[Agent]) -> list[Agent]:
+    """The agents, and those that they have only as tools, which are not public."""
+    found = list(agents)
+    for agent in found:
+        found += [one for one in dict.fromkeys(agent.sub_agents) if one not in found]
+    names = [agent.name.lower() for agent in found]
+    if twice := {name for name in names if names.count(name) > 1}:
+        raise SetupError(f"There is more than one agent named {twice.pop()!r}, counting sub-agents.")
+    return [agent if agent in agents else dataclasses.replace(agent, public=False) for agent in found]
 
 
 async def _complete(

@@ -42,7 +42,9 @@ class Caller:
         return user is None or self.owner.user in (None, user)
 
     def reaches(self, run: Run) -> bool:
-        return run.tenant == self.owner.tenant and self.owner.user in (None, run.user) and self.may_use(run.agent)
+        """A browser reaches no sub-agent's run, whose text has passed none of its parent's hooks."""
+        is_theirs = run.tenant == self.owner.tenant and self.owner.user in (None, run.user)
+        return is_theirs and self.may_use(run.agent) and (self.is_backend or not run.parent)
 
 
 class Authenticator:

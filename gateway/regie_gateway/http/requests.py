@@ -124,12 +124,13 @@ class RunRequest(Body):
     thread_id: Name | None = None
     mode: Mode = "stream"
     disconnect_grace: float | None = Field(default=None, ge=0)
-    if_busy: Annotated[Literal["enqueue", "reject", "interrupt"], AnyCase] = "enqueue"
+    if_busy: Annotated[Literal["enqueue", "reject", "interrupt", "steer"], AnyCase] = "enqueue"
     rewind_to: TrimmedName | None = None
     system: System | None = None
     metadata: Attributes | None = None
     # These are left out when unset, so that a request has the same digest for its Idempotency-Key in every release.
     store: bool = Field(default=False, exclude_if=operator.not_, description="Keep the input of a run with no thread.")
+    claims: Attributes | None = Field(default=None, exclude_if=operator.not_, description="From an API key only.")
     max_cost_usd: float | None = Field(
         default=None, gt=0, le=1e6, exclude_if=operator.not_, description="It can only lower the agent's own cap."
     )
@@ -138,6 +139,8 @@ class RunRequest(Body):
     def _rewind_needs_a_thread(self) -> Self:
         if self.rewind_to and not self.thread_id:
             raise ValueError("rewind_to needs a thread_id")
+        if self.rewind_to and self.if_busy == "steer":
+            raise ValueError("a message cannot both steer a run and take its place: drop rewind_to, or interrupt")
         return self
 
     @property

@@ -17,6 +17,7 @@ from regie.wire.events import (
     Progress,
     Queued,
     Result,
+    Steer,
     Text,
     ToolResult,
     ToolUse,
@@ -101,7 +102,7 @@ class AgUiStream(Translation):
                 yield _chunk(sent)
             case Result(output):
                 self._output = output
-            case Queued() | Progress() | Citation() | Omitted() | FileMade():
+            case Queued() | Progress() | Citation() | Omitted() | FileMade() | Steer():
                 yield _chunk(core.CustomEvent(name=event.event, value=msgspec.to_builtins(event)))
 
     def take_back(self) -> Chunks:

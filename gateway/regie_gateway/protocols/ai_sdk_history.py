@@ -29,6 +29,12 @@ def ui_message(message: MessageView, *, under_way: bool, asked: Sequence[Pending
     return {"id": message.run_id, "role": "assistant", "parts": answer.parts, **metadata}
 
 
+def with_unique_ids(messages: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Steering splits an answer. Its last part keeps the run's id, under which the stream goes on."""
+    last = {message["id"]: place for place, message in enumerate(messages)}
+    return [one if last[one["id"]] == n else one | {"id": f"{one['id']}-{n}"} for n, one in enumerate(messages)]
+
+
 def _input_part(block: Block) -> Part:
     if block["type"] == "text":
         return {"type": "text", "text": block["text"]}

@@ -13,6 +13,7 @@ from regie.wire.events import (
     Progress,
     Queued,
     Result,
+    Steer,
     Text,
     ToolResult,
     ToolUse,
@@ -94,7 +95,7 @@ class UiMessageStream(Translation):
                 yield frame(parts.result(output))
             case FileMade():
                 yield frame(parts.file(event))
-            case Queued() | Progress() | Omitted():
+            case Queued() | Progress() | Omitted() | Steer():
                 yield _chunk(f"data-{event.event}", data=event, transient=True)
 
     def take_back(self) -> Chunks:

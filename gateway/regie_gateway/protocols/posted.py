@@ -16,7 +16,7 @@ Model = TypeVar("Model", bound=BaseModel)
 
 _FETCHED = ("", "application", "application/*", "application/octet-stream", "text/plain", media.PDF)
 """What a document at an address may be said to be."""
-_OPTIONS = ("metadata", "disconnect_grace", "if_busy", "system", "max_cost_usd")
+_OPTIONS = ("metadata", "disconnect_grace", "if_busy", "system", "max_cost_usd", "claims")
 
 
 class Camel(BaseModel):
@@ -38,11 +38,13 @@ class PostedMessage:
             raise Problem("invalid_request", f"A message's id may be {MAX_NAME} characters at most.")
         if not isinstance(self.options, dict) or self.options.keys() - _OPTIONS:
             raise Problem("invalid_request", f"`regie` is an object with any of: {', '.join(_OPTIONS)}.")
+        if str(self.options.get("if_busy")).strip().lower() == "steer":
+            raise Problem("invalid_request", "This protocol cannot join an answer under way. Steer through /v1/runs.")
 
 
 def question_id(question: Question) -> str:
     """The id by which frontends know it. An answer's is that of its run."""
-    return question.label or f"{question.run}-question"
+    return question.label or f"{question.steer or question.run}-question"
 
 
 def checked(model: type[Model], value: Any, place: str) -> Model:

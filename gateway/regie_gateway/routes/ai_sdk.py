@@ -13,7 +13,7 @@ from regie_gateway.http import guard, throttle
 from regie_gateway.http.context import CurrentContext
 from regie_gateway.http.openapi import answers
 from regie_gateway.http.replies import reply
-from regie_gateway.protocols.ai_sdk_history import ui_message
+from regie_gateway.protocols.ai_sdk_history import ui_message, with_unique_ids
 from regie_gateway.protocols.ai_sdk_request import UiChatRequest
 from regie_gateway.protocols.ai_sdk_stream import UiMessageStream
 from regie_gateway.protocols.translation import answerable, responses
@@ -81,4 +81,5 @@ async def ai_sdk_history(agent: str, chat_id: str, context: CurrentContext) -> R
         messages = [message for message in messages if (message.role, message.run_id) != ("assistant", head.id)]
     asked = head.pending if head and answerable(head.pending, by_backend=context.caller.is_backend) else []
     active = head.id if head and not head.status.ended else None
-    return reply([ui_message(message, under_way=message.run_id == active, asked=asked) for message in messages])
+    shown = [ui_message(message, under_way=message.run_id == active, asked=asked) for message in messages]
+    return reply(with_unique_ids(shown))

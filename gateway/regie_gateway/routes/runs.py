@@ -1,5 +1,6 @@
 """Starting, following, answering and stopping runs."""
 
+import dataclasses
 from typing import Annotated
 
 from fastapi import Query, Response
@@ -49,7 +50,8 @@ async def list_runs(wanted: Annotated[RunFilter, Query()], context: CurrentConte
     names = agents and await runs.agent_names(store, [wanted.agent] if wanted.agent else agents)
     matching = wanted.filter(caller.owner.tenant, wanted.user or caller.owner.user, names)
     async with context.share.turn():
-        return reply(await runs.page(store, matching, wanted.limit, wanted.cursor))
+        matching = dataclasses.replace(matching, roots_only=not caller.is_backend)
+    return reply(await runs.page(store, matching, wanted.limit, wanted.cursor))
 
 
 @router.get("/v1/runs/{run_id}", responses=answers(RunView))

@@ -19,15 +19,13 @@ from regie.store import threads as stored_threads
 from regie.wire import jsontext
 from regie.wire.digests import digest
 from regie.wire.events import RunStarted
-from regie.wire.history import Block
+from regie.wire.history import Block, Question
 from regie.wire.states import Status
 from regie_gateway.http.context import RequestContext
 from regie_gateway.http.problems import Problem
 from regie_gateway.http.requests import MAX_NAME, RunRequest
 from regie_gateway.runs import attachments
 from regie_gateway.runs.following import Joined, watch
-
-_TITLE_LENGTH = 80
 
 
 async def start(
@@ -54,7 +52,7 @@ async def start(
 async def _start(
     context: RequestContext, wanted: RunRequest, label: str | None, once: Once | None
 ) -> tuple[str, Joined]:
-    """The id of the new run, and what `_admit` returns. Files are kept only if the two are the same run."""
+    """The id of the new run, and what `_admit` returns. Files are kept only if the message is."""
     if context.gateway.store_is_full:
         raise Problem("store_full")
     agent, blocks = await context.gateway.catalogue.choose(wanted.agent, context.caller), wanted.blocks
@@ -74,13 +72,16 @@ async def _start(
         return run.id, Joined(run_id, None)
     question, new_files = await attachments.take_in(context, agent, run, blocks, label)
     admission.question_json = jsontext.dumps(question)
+    may_steer = wanted.if_busy == "steer" and run.thread
+    if may_steer:  # The message may never be a run, so its files are the thread's.
+        new_files = [NewFile(file._replace(run_id=None), content) for file, content in new_files]
     await _prepare(context, wanted, admission, new_files)
     try:
         joined = await _admit(context, admission)
     except (RefusedError, OutOfMemoryError):
         await files.discard(context.store, new_files)
         raise
-    if joined.run_id != run.id:
+    if joined.run_id != run.id and not may_steer:
         await files.discard(context.store, new_files)
     return run.id, joined
 
@@ -109,6 +110,9 @@ def _new_run(context: RequestContext, wanted: RunRequest, agent: AgentInfo, bloc
         raise Problem("invalid_request", f"The agent {agent.name!r} does not take a system text.")
     if wanted.system and agent.allow_system != "users" and not caller.is_backend:
         raise Problem("forbidden", f"The agent {agent.name!r} takes a system text only from an API key.")
+    if wanted.claims is not None and not caller.is_backend:
+        raise Problem("forbidden", "Only an API key may send claims.")
+    claims = wanted.claims or caller.claims
     graces = (wanted.disconnect_grace, agent.disconnect_grace, settings.disconnect_grace)
     grace = min(next(one for one in graces if one is not None), settings.max_disconnect_grace)
     thread = wanted.thread_id and owner.name(wanted.thread_id)
@@ -121,12 +125,13 @@ def _new_run(context: RequestContext, wanted: RunRequest, agent: AgentInfo, bloc
         agent=agent.name,
         thread_id=wanted.thread_id,
         thread=thread,
-        title=_title(blocks) if thread else "",
+        title=Question("", blocks).title if thread and not agent.screens_input else "",
+        unscreened=agent.screens_input,
         store=wanted.store,
         background=wanted.mode == "background",
         grace=round(grace * 1000),
         brief_json=jsontext.dumps(
-            Brief(caller.claims, wanted.system, context.request_id, tracing.traceparent(), wanted.max_cost_usd)
+            Brief(claims, wanted.system, context.request_id, tracing.traceparent(), wanted.max_cost_usd)
         ),
         metadata_json=jsontext.dumps(wanted.metadata or {}),
         status=Status.QUEUED,
@@ -160,8 +165,3 @@ def _once(context: RequestContext, wanted: RunRequest, stand_in: str | None) -> 
     if key:
         return Once(owner.name(key), digest(wanted.model_dump()))
     return Once(owner.name(stand_in), digest(stand_in)) if stand_in else None
-
-
-def _title(blocks: list[Block]) -> str:
-    text = next((block["text"] for block in blocks if block["type"] == "text"), "")
-    return " ".join(text[: 4 * _TITLE_LENGTH].split())[:_TITLE_LENGTH]

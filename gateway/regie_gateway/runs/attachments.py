@@ -1,5 +1,7 @@
 """The images and documents of a run's input: inline ones are read and become files, and references are checked."""
 
+import msgspec
+
 from regie.db import files
 from regie.db.files import File, NewFile, Origin
 from regie.live.fleet import AgentInfo
@@ -21,6 +23,8 @@ def are_inline(wanted: RunRequest) -> bool:
 
 _INLINE_BYTES = 32 * 1024
 """A longer message waits in the database, so that a full queue takes little of Redis."""
+_UNSCREENED_BYTES = 1024 * 1024
+"""A message has to stay in Redis until it has passed `on_input`."""
 
 
 async def take_in(
@@ -36,7 +40,12 @@ async def take_in(
         except UnfitError as unfit:
             raise Problem("invalid_request", f"input.{place}: {unfit}.") from None
         _check_sums([*referenced, *(file for file, _ in gathered.files)])
-    return gathered.shrink(Question(run.id, content, label), _INLINE_BYTES), gathered.files
+    question = Question(run.id, content, label)
+    if not run.unscreened:
+        return gathered.shrink(question, _INLINE_BYTES), gathered.files
+    if len(msgspec.json.encode(content)) > _UNSCREENED_BYTES:
+        raise Problem("body_too_large", f"This agent takes {_UNSCREENED_BYTES:,} bytes of text. Upload more as a file.")
+    return question, gathered.files
 
 
 async def _referenced(context: RequestContext, blocks: list[Block]) -> list[File]:

@@ -55,6 +55,6 @@ class Catalogue:
         if self._agents:  # Requests that come meanwhile use what there is.
             self._until = time.monotonic() + _REMEMBERED_FOR
         agents, processes = await fleet.agents(self._store.live), await fleet.processes(self._store.live)
-        self._agents = agents
+        self._agents = {name: agent for name, agent in agents.items() if agent.public}
         self._served = {name for process in processes for name in process.agents}
         self._deployed = self._served.union(*(process.waiting_agents for process in processes))

@@ -1,5 +1,7 @@
 """Answering a paused run's pending calls. Every protocol does it through here."""
 
+from msgspec.structs import replace
+
 from regie.live import runs
 from regie.live.records import DecisionRecord, RefusedError, Run
 from regie.live.runs import Confirmation, Ruling
@@ -20,6 +22,8 @@ async def confirm(
 ) -> Joined:
     """Answer a pause, or join the rest of the run if this very answer was given before."""
     context.require_backend_for(mode)
+    if run.root:
+        raise Problem("run_not_waiting", f"A sub-agent's calls are answered on its root run, {run.root}.")
     entries = sorted((_decided(run, decision) for decision in decisions), key=lambda entry: entry.id)
     answer = digest(entries)
     if _answers_the_pause(context, run, decisions):
@@ -41,12 +45,14 @@ async def confirm(
 
 async def _answer(context: RequestContext, run: Run, entries: list[Decided], answer: str, *, watched: bool) -> Joined:
     caller, gathered, tools = context.caller, NewFiles(run), {call.id: call.name for call in run.pending}
+    makers = {held.id: held.run or run.id for held in run.held_calls}
     rulings = [
         Ruling(
             DecisionRecord(
                 one.id, one.approve, caller.key, caller.owner.user, tools[one.id], answer=answer, after=run.seq
             ),
-            jsontext.dumps(gathered.shrink(one, INLINE_BYTES // len(entries))),
+            makers[one.id],
+            jsontext.dumps(gathered.shrink(replace(one, run=makers[one.id]), INLINE_BYTES // len(entries))),
         )
         for one in entries
     ]

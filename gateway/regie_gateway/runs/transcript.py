@@ -27,7 +27,7 @@ from regie.wire.views import MessageView
 
 
 def messages(entries: Iterable[Entry]) -> list[MessageView]:
-    """Each run gives its question and, if it said or did anything, one answer."""
+    """Each message that a run was sent, and after it one answer if the run said or did anything."""
     views: list[MessageView] = []
     server_calls: dict[str, str] = {}
 
@@ -39,7 +39,7 @@ def messages(entries: Iterable[Entry]) -> list[MessageView]:
     for moment in list(moments(entries)):
         match moment:
             case Question():
-                views.append(MessageView("user", moment.run, moment.content, label=moment.label))
+                views.append(MessageView("user", moment.run, moment.content, label=moment.label or moment.steer))
             case Exchange() if blocks := list(_visible(moment, server_calls)):
                 answer_of(moment.answer.run).content += blocks
             case Partial():
@@ -59,11 +59,13 @@ def _omitted(moment: Moment) -> Omitted | None:
 
 
 def _visible(exchange: Exchange, server_calls: dict[str, str]) -> Iterator[Block]:
-    answer, texts = exchange.answer, itertools.count()
+    answer, texts, said = exchange.answer, itertools.count(), dict(exchange.answer.said)
     for block in answer.content:
         kind = block["type"]
         gap = "\n\n" if kind == "text" and next(texts) in answer.breaks else ""
-        if kind in answer.shows and block[kind]:
+        if kind in answer.said:
+            yield from [{"type": kind, "text": text}] if (text := said.pop(kind, "")) else []
+        elif kind in answer.shows and block[kind]:
             sources = [public_citation(citation) for citation in block.get("citations") or ()]
             yield {"type": kind, "text": gap + block[kind]} | ({"citations": sources} if sources else {})
         elif kind in SERVER_CALLS:

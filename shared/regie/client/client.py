@@ -17,12 +17,13 @@ Input = str | Sequence[Mapping[str, Any]]
 class RunOptions(TypedDict, total=False):
     agent: str | None
     thread_id: str | None
-    if_busy: Literal["enqueue", "reject", "interrupt"]
+    if_busy: Literal["enqueue", "reject", "interrupt", "steer"]
     rewind_to: str | None
     disconnect_grace: float | None
     system: str | None
     metadata: Mapping[str, Any] | None
     store: bool
+    claims: Mapping[str, Any] | None
     max_cost_usd: float | None
     idempotency_key: str | None
 

@@ -65,6 +65,10 @@ class Run:
             pass
         return self
 
+    def following(self) -> "Run | None":
+        """Once this run has ended: the one that answers a steering message which came too late for it, if any."""
+        return Run(self._transport, self.done.next_run_id) if self.done and self.done.next_run_id else None
+
     async def confirm(self, *decisions: Decision) -> Self:
         """Answer all the pending calls. Iteration then goes on with the rest of the run."""
         if self._last_id and not self.pending:

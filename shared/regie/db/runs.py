@@ -21,6 +21,8 @@ _FIXED = {
     **{name: name for name in ("id", "tenant", "owner", "agent", "thread_id", "store")},
     "user": "user_name",
     "key": "key_id",
+    "parent": "parent_id",
+    "root": "root_id",
     "created_us": "created_at",
     "metadata_json": "metadata",
 }
@@ -53,6 +55,8 @@ class Filter:
     agents: Collection[str] | None = None
     status: Status | None = None
     thread_id: str | None = None
+    parent_id: str | None = None
+    roots_only: bool = False
     metadata: Sequence[tuple[str, str]] = ()
     since_us: int | None = None
     until_us: int | None = None
@@ -111,6 +115,10 @@ async def ids_of_thread(transaction: Transaction, tenant: str, owner: str, threa
     return (await transaction.scalars(select(runs.c.id).where(*theirs))).all()
 
 
+async def ids_of_descendants(transaction: Transaction, run_ids: Collection[str]) -> Sequence[str]:
+    return (await transaction.scalars(select(runs.c.id).where(runs.c.root_id.in_(run_ids)))).all()
+
+
 async def ids_of_owner(transaction: Transaction, owner: str, limit: int) -> Sequence[str]:
     """An owner's runs, newest first, so that cancelling them in this order starts none."""
     query = select(runs.c.id).where(runs.c.owner == owner).order_by(runs.c.created_at.desc())
@@ -147,8 +155,11 @@ def _matching(wanted: Filter, query: Select[*tuple[Any, ...]]) -> tuple[Select[*
         runs.c.owner: owner,
         runs.c.status: wanted.status,
         runs.c.thread_id: wanted.thread_id,
+        runs.c.parent_id: wanted.parent_id,
     }
     query = query.where(*(column == value for column, value in conditions.items() if value is not None))
+    if wanted.roots_only:
+        query = query.where(runs.c.parent_id.is_(None))
     if wanted.agents is not None:
         query = query.where(runs.c.agent.in_(wanted.agents))
     if wanted.since_us is not None:

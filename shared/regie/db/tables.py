@@ -90,7 +90,7 @@ threads = Table(
     _column("user_name", AnyText, nullable=True),
     _column("thread_id", AnyText),
     _column("agent", AnyText),
-    _column("title", AnyText),
+    _column("title", AnyText, nullable=True),
     _column("created_at", Moment),
     _column("updated_at", Moment, index=True),
     Index(None, "owner", "updated_at", "thread"),
@@ -107,6 +107,8 @@ runs = Table(
     _column("key_id", AnyText),
     _column("agent", AnyText),
     _column("thread_id", AnyText, nullable=True),
+    _column("parent_id", AnyText, nullable=True),
+    _column("root_id", AnyText, nullable=True),
     _column("background", Boolean),
     _column("store", Boolean),
     _column("status", AnyText),
@@ -137,6 +139,8 @@ runs = Table(
     Index(None, "agent", "status", "created_at"),
     _partial("regie_runs_by_thread", "thread_id", "tenant", "created_at", where="thread_id IS NOT NULL"),
     _partial("regie_runs_to_expire", "ended_at", where="thread_id IS NULL"),
+    _partial("regie_runs_by_parent", "parent_id", "created_at", where="parent_id IS NOT NULL"),
+    _partial("regie_runs_by_root", "root_id", where="root_id IS NOT NULL"),
 )
 
 labels = Table(

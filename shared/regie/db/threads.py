@@ -23,7 +23,7 @@ class Thread(NamedTuple):
     user_name: str | None
     thread_id: str
     agent: str
-    title: str
+    title: str | None
     created_at: int
     updated_at: int
 
@@ -38,7 +38,7 @@ class Thread(NamedTuple):
 
     def summary(self) -> ThreadSummary:
         times = moment(self.created_at / 1000), moment(self.updated_at / 1000)
-        return ThreadSummary(self.thread_id, self.agent, self.title, *times, self.user_name)
+        return ThreadSummary(self.thread_id, self.agent, self.title or "", *times, self.user_name)
 
 
 class Entrance(NamedTuple):
@@ -81,8 +81,9 @@ async def page(
 
 
 async def save(transaction: Transaction, used: Sequence[Thread]) -> None:
-    """Store new threads, and note when the others were used."""
-    await upsert(transaction, threads, [thread._asdict() for thread in used], greater=("updated_at",))
+    """Store new threads, and note when the others were used. One with no title takes the first that comes."""
+    rows = [thread._asdict() | {"title": thread.title or None} for thread in used]
+    await upsert(transaction, threads, rows, greater=("updated_at",), fill=("title",))
 
 
 async def rename(transaction: Transaction, thread: str, title: str) -> None:

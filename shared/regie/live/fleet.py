@@ -24,6 +24,8 @@ class AgentInfo(Struct, frozen=True):
     least_reservation: int
     scripted: bool
     """Whether the scripted model stands in for Claude."""
+    public: bool = True
+    screens_input: bool = False
 
     def view(self, *, served: bool) -> AgentView:
         shown = {name: getattr(self, name) for name in AgentView.__struct_fields__ if name != "served"}

@@ -54,6 +54,8 @@ class Keys:
         self.log = key("log")  # (run) stream: frames, under the number of the last in each entry
         self.text = key("text")  # (run) string: the text of its finished turns
         self.draft = key("draft")  # (run) string: the text of its open turn, but for the last few seconds
+        self.inbox = key("inbox")  # (run) list: steering messages that it has yet to take
+        self.family = key("family")  # (run) list: its children, and theirs
         self.timeline = key("timeline")  # (run) list: what happened when, for operators
         self.active = key("active")  # (scope, status) set: runs that have not ended
         self.alarms = key("alarms")  # sorted set: runs by their next deadline

@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 import msgspec
-from msgspec import Struct
+from msgspec import UNSET, Struct
 
 from regie.live.keys import Scope
 from regie.wire.digests import digest
@@ -71,6 +71,8 @@ class Brief(Struct, frozen=True, omit_defaults=True):
     request_id: str | None = None
     traceparent: str | None = None
     max_cost_usd: float | None = None
+    root_call: tuple[str, str] | None = None
+    """For a sub-agent: the id and the name of the root run's call that it works for."""
 
 
 class Tokens(Struct, frozen=True):
@@ -94,6 +96,8 @@ class HeldCall(Struct, frozen=True):
     backend: bool
     call: str
     tool: str | None = None
+    run: str | None = None
+    """The sub-agent's run that made it, if any did."""
 
 
 class DecisionRecord(Struct, frozen=True, omit_defaults=True):
@@ -157,6 +161,17 @@ class Run(Tokens, frozen=True, kw_only=True, omit_defaults=True):
     grace: int | None = None
     brief_json: str = "{}"
     metadata_json: str = "{}"
+    unscreened: bool = False
+    """Its message has yet to pass the agent's `on_input`, and is not kept unless it does."""
+
+    # Among sub-agents
+    parent: str | None = None
+    root: str | None = None
+    call: str | None = None
+    """The parent's call that it answers."""
+    max_cost: int | None = None
+    """Its share of its parent's cap."""
+    children: str | None = None
 
     # Where it stands
     status: Status
@@ -169,6 +184,9 @@ class Run(Tokens, frozen=True, kw_only=True, omit_defaults=True):
     outbox_id: str | None = None
     deadline: int | None = None
     """When it has been in its present status for too long."""
+    counts_as: str | None = None
+    """Set if its limits do not count it under its status."""
+    steered: bool = False
     retries: int = 0
     pending_json: str = "[]"
     decisions_json: str = "[]"
@@ -201,7 +219,7 @@ class Run(Tokens, frozen=True, kw_only=True, omit_defaults=True):
     trial: int | None = None
     """How many runs are on trial together, if it is among them."""
     paced: int | None = None
-    """The input tokens that its claim drew from the provider's limits."""
+    """The input tokens that its claim counts on, of the provider's limits."""
 
     # Its viewers
     gateways: str | None = None
@@ -220,6 +238,8 @@ class Run(Tokens, frozen=True, kw_only=True, omit_defaults=True):
     error: str | None = None
     error_message: str | None = None
     """Set if it is not the reason's usual one."""
+    next_run: str | None = None
+    """The run begun by a steering message that came too late for it."""
     estimated: bool = False
     output_json: str = "null"
     text: str = ""
@@ -235,8 +255,11 @@ class Run(Tokens, frozen=True, kw_only=True, omit_defaults=True):
 
     @property
     def pending(self) -> list[PendingCall]:
-        held = msgspec.json.decode(self.pending_json, type=list[HeldCall])
-        return [msgspec.json.decode(one.call, type=PendingCall) for one in held]
+        return [msgspec.json.decode(one.call, type=PendingCall) for one in self.held_calls]
+
+    @property
+    def held_calls(self) -> list[HeldCall]:
+        return msgspec.json.decode(self.pending_json, type=list[HeldCall])
 
     @property
     def decisions(self) -> list[DecisionRecord]:
@@ -254,6 +277,7 @@ class Run(Tokens, frozen=True, kw_only=True, omit_defaults=True):
         return RunView(
             id=self.id,
             thread_id=self.thread_id,
+            parent_id=self.parent,
             agent=self.agent,
             tenant=self.tenant,
             user=self.user,
@@ -270,7 +294,14 @@ class Run(Tokens, frozen=True, kw_only=True, omit_defaults=True):
             created_at=moment(self.created_us / 1000),
             started_at=moment(self.started) if self.started else None,
             ended_at=moment(self.ended) if self.ended else None,
+            next_run_id=self.next_run or UNSET,
         )
+
+
+class NewRun(Struct, kw_only=True):
+    run: Run
+    question_json: str
+    first_event: str
 
 
 class Refusal(Struct, frozen=True):

@@ -8,9 +8,10 @@ from msgspec import Struct
 
 from regie.live import Live
 from regie.live.keys import Scope
-from regie.live.records import DecisionRecord, Milestone, Refusal, RefusedError, Run
+from regie.live.records import DecisionRecord, Milestone, NewRun, Refusal, RefusedError, Run
 from regie.live.viewers import ViewerId
 from regie.runtime.batches import batched
+from regie.wire.history import Question
 from regie.wire.states import TRANSITIONS
 
 _AT_ONCE = 25
@@ -24,11 +25,8 @@ class Once(Struct, frozen=True):
     request: str
 
 
-class Admission(Struct, kw_only=True):
-    run: Run
-    question_json: str
-    first_event: str
-    if_busy: Literal["enqueue", "reject", "interrupt"] = "enqueue"
+class Admission(NewRun, kw_only=True):
+    if_busy: Literal["enqueue", "reject", "interrupt", "steer"] = "enqueue"
     backend: bool = True
     least_reservation: int = 0
     after_us: int = 0
@@ -43,6 +41,8 @@ class Ruling(Struct):
     """The answer to one pending call, for the run's record and for its history."""
 
     decision: DecisionRecord
+    run: str
+    """The run that made the call, which may be a sub-agent's."""
     entry_json: str
 
 
@@ -88,6 +88,13 @@ async def missing(live: Live, run_ids: Sequence[str]) -> list[str]:
     return [run_id for run_id, exists in zip(run_ids, found, strict=True) if not exists]
 
 
+async def next_message(live: Live, run_id: str) -> Question | None:
+    """The oldest steering message that waits for this run, as its sender's own run would have it."""
+    if not (packed := await live.command("LINDEX", live.keys.inbox(run_id), 0)):
+        return None
+    return msgspec.json.decode(msgspec.msgpack.decode(packed)["question_json"], type=Question)
+
+
 async def timeline(live: Live, run_id: str) -> list[Milestone]:
     lines = await live.command("LRANGE", live.keys.timeline(run_id), 0, -1)
     return [msgspec.json.decode(line, type=Milestone) for line in lines]
@@ -108,7 +115,7 @@ async def forget(live: Live, lost: Sequence[Run]) -> None:
         ("SREM", live.keys.active(scope, status), run.id)
         for run in lost
         for scope in (Scope.tenant(run.tenant), Scope.owner(run.owner), Scope.agent(run.agent))
-        for status in TRANSITIONS
+        for status in (*TRANSITIONS, "delegated")
     )
     await live.pipeline(("ZREM", live.keys.backlog(run.agent), run.id) for run in lost)
 

@@ -4,13 +4,16 @@ from typing import Literal
 
 from msgspec import Struct
 
-from regie.live.records import Phase, Tokens
+from regie.live.records import NewRun, Phase, Tokens
 from regie.wire.reasons import Reason
 from regie.wire.states import Status
 
 
 class Step(Struct, tag_field="step", omit_defaults=True):
-    pass
+    @property
+    def effort(self) -> int:
+        """Roughly what it costs Redis, in writes of one delta."""
+        return 2
 
 
 class Events(Step, tag="events"):
@@ -36,6 +39,8 @@ class OpenTurn(Step, tag="open_turn"):
     """What the whole run may cost."""
     again: bool = False
     """It follows a failed call, after which the run has waited by itself."""
+    takes_messages: bool = False
+    """Whether steering messages may come before it. If any waits, it does not open."""
 
 
 class RateLimit(Struct):
@@ -97,6 +102,34 @@ class CallEnded(Step, tag="call_ended"):
     outcome: Literal["ok", "error", "denied"]
 
 
+class Screened(Step, tag="screened"):
+    """Puts the message that has passed `on_input` in the place of the one that was sent. Without one, none is kept."""
+
+    question_json: str | None = None
+    title: str | None = None
+
+
+class MessageTaken(Step, tag="message_taken"):
+    """Takes the oldest steering message out of the inbox."""
+
+
+class Relay(Step, tag="relay"):
+    """Sends a sub-agent's event to the viewers of its root."""
+
+    event: str
+
+
+class Delegate(Step, tag="delegate"):
+    """Starts children, and gives the run up until they are at rest."""
+
+    children: list[NewRun]
+    max_cost: int | None = None
+
+    @property
+    def effort(self) -> int:
+        return 10 * len(self.children)
+
+
 class Pause(Step, tag="pause"):
     pending_json: str
 
@@ -132,3 +165,5 @@ class Finish(Step, tag="finish"):
     detail: str | None = None
     message: str | None = None
     output_json: str | None = None
+    result: str | None = None
+    """What a sub-agent's parent is given."""

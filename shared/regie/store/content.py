@@ -17,7 +17,7 @@ from regie.live.records import Run
 from regie.media import UnfitError, intake
 from regie.media.intake import Media
 from regie.wire import media
-from regie.wire.history import Answer, Block, Decided, E, Entry, Note, Question, Returned, is_summary, text_block
+from regie.wire.history import Answer, Block, Decided, E, Entry, Note, Question, Returned, Setup, is_summary, text_block
 
 INLINE_BYTES = 256 * 1024
 """The largest entry that passes through Redis, which serves nobody else while it copies one."""
@@ -27,6 +27,7 @@ _CONTENT: dict[type, str] = {
     Returned: "content",
     Decided: "result",
     Note: "text",
+    Setup: "system",
 }
 """The entries that can be large, and the field that makes them so."""
 DELETED = "[A file that was here has been deleted.]"

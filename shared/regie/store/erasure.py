@@ -42,7 +42,9 @@ async def erase_user(store: Store, owner: Owner) -> None:
 
 
 async def erase_runs(store: Store, transaction: Transaction, run_ids: Sequence[str]) -> None:
-    for batch in batched(run_ids, _RUNS):
+    """Erase runs, with those of their sub-agents."""
+    below = [one for roots in batched(run_ids, _RUNS) for one in await runs.ids_of_descendants(transaction, roots)]
+    for batch in batched([*run_ids, *below], _RUNS):
         await live_runs.erase(store.live, batch)
         await runs.delete_by_id(transaction, batch)
         await chapters.delete_of_runs(transaction, batch)

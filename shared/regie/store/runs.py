@@ -41,6 +41,7 @@ class Criteria(BaseModel):
 
     status: Annotated[Status, AnyCase] | None = None
     thread_id: Annotated[str, StringConstraints(min_length=1)] | None = None
+    parent_id: Annotated[str, StringConstraints(min_length=1)] | None = None
     metadata: list[Annotated[str, AfterValidator(_is_a_pair)]] = Field(
         default=[], max_length=8, description="`key=value`, for a key at the top level of the run's metadata."
     )
@@ -55,6 +56,7 @@ class Criteria(BaseModel):
             agents=agents,
             status=self.status,
             thread_id=self.thread_id,
+            parent_id=self.parent_id,
             metadata=list(map(_pair, self.metadata)),
             since_us=since_us,
             until_us=until_us,

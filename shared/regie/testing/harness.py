@@ -7,7 +7,7 @@ import secrets
 import sys
 import tempfile
 import threading
-from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import Future
 from contextlib import AsyncExitStack, ExitStack, nullcontext
 from dataclasses import dataclass, field
@@ -116,11 +116,11 @@ class Harness:
         input: Input,
         *,
         user: str | None = None,
-        claims: Mapping[str, Any] | None = None,
         **options: Unpack[RunOptions],
     ) -> "Outcome":
         """Send a message, by default on a new thread, and wait until the run ends or pauses."""
         __tracebackhide__ = True
+        claims = options.pop("claims", None)
         user = user or ("test-user" if claims else None)
         options.setdefault("thread_id", f"thread-{secrets.token_hex(4)}")
         lasting = {name: options.get(name) for name in ("thread_id", "system", "metadata")}

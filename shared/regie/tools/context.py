@@ -1,8 +1,30 @@
 """`Context`: what Régie tells a tool about its call."""
 
-from collections.abc import Awaitable, Callable, Mapping
+import base64
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
+
+
+@dataclass(frozen=True, kw_only=True)
+class Attachment:
+    """An image or a document of a message. One that was given by its `url` has no content here."""
+
+    name: str = ""
+    media_type: str = ""
+    id: str | None = None
+    url: str | None = None
+    source: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    """As the model is sent it."""
+
+    @property
+    def content(self) -> bytes:
+        data: str = self.source.get("data", "")
+        return base64.b64decode(data) if self.source.get("type") == "base64" else data.encode()
+
+    @property
+    def size(self) -> int:
+        return len(self.content)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -17,6 +39,10 @@ class Context:
     """Set by the backend or the identity provider: trusted."""
     metadata: Mapping[str, Any] = field(default_factory=dict)
     """Set by the caller: untrusted."""
+    files: Sequence[Attachment] = ()
+    """The attachments of the run's messages."""
+    tool: str | None = None
+    """The tool that is being called, if any is."""
     state: Any = None
     """What the agent's `lifespan` yielded."""
     idempotency_key: str = ""

@@ -7,6 +7,7 @@ from typing import Any, Literal, TypedDict, Unpack, overload
 from pydantic import PydanticUserError
 
 from regie.tools.callables import Reading
+from regie.tools.context import Context
 from regie.tools.definition import P, R, Tool, named_parameters
 from regie.tools.parameters import Declared, Parameters
 
@@ -21,6 +22,7 @@ class Options(TypedDict, total=False):
     timeout: float
     show_result: bool
     client: bool
+    when: Callable[[Context], Any] | None
 
 
 _SYNONYMS = {

@@ -6,11 +6,14 @@ import inspect
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Generic, Literal, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Literal, ParamSpec, TypeVar
 
 from regie.tools.context import Context
 from regie.tools.schemas import Schema, without_descriptions
 from regie.wire.digests import digest
+
+if TYPE_CHECKING:
+    from regie.agent import Agent
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -40,6 +43,10 @@ class Tool(Generic[P, R]):
     timeout: float = 60
     show_result: bool = False
     client: bool = False
+    when: Callable[[Context], Any] | None = None
+    """Whether a run is offered it."""
+    agent: "Agent | None" = None
+    """The sub-agent that answers its calls."""
     unbound: bool = False
     """It is a method that has no instance yet."""
     former_schema: Schema | None = None
@@ -50,6 +57,8 @@ class Tool(Generic[P, R]):
             raise ValueError(f"Tool {self.name!r}: a name is 1 to 64 ASCII letters, digits, '_' or '-'.")
         if self.approver not in ("user", "backend"):
             raise ValueError(f"Tool {self.name!r}: approver is 'user' or 'backend', not {self.approver!r}.")
+        if self.when is not None and not callable(self.when):
+            raise ValueError(f"Tool {self.name!r}: when is a function of the Context, not {self.when!r}.")
         if self.timeout <= 0:
             raise ValueError(f"Tool {self.name!r}: timeout must be above 0.")
         if self.client and self.confirm:

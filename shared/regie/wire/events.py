@@ -129,6 +129,14 @@ class ConfirmRequired(Event, frozen=True):
     calls: list[PendingCall]
 
 
+class Steer(Event, frozen=True, omit_defaults=True):
+    """The model is given a steering message from here on; or not, if the agent has `blocked` it with these words."""
+
+    event = "steer"
+    text: str
+    blocked: str | None = None
+
+
 class Omitted(Event, frozen=True, omit_defaults=True):
     """The model is not sent something that the thread has, for a stable `reason`.
 
@@ -164,6 +172,7 @@ class Usage(Event, frozen=True):
     cache_read_input_tokens: int = 0
     cost_usd: float = 0.0
     estimated: bool = False
+    model: str | UnsetType = UNSET
 
 
 class Result(Event, frozen=True):
@@ -182,12 +191,13 @@ class Error(Event, frozen=True):
 
 
 class Done(Event, frozen=True):
-    """The last event of a stream."""
+    """The last event of a stream. `next_run_id` answers a steering message that came too late for this run."""
 
     event = "done"
     status: Status
     stop_reason: str | None
     usage: Usage
+    next_run_id: str | UnsetType = UNSET
 
 
 EVENTS = {kind.event: kind for kind in Event.__subclasses__()}

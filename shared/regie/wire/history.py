@@ -27,6 +27,7 @@ PAUSED = frozenset({"pause_turn", "compaction"})
 CUT_SHORT = frozenset({"max_tokens", "model_context_window_exceeded"})
 COMPACTION = frozenset({"compaction"})
 SERVER_CALLS = frozenset({"server_tool_use", "mcp_tool_use"})
+_TITLE_LENGTH = 80
 
 
 class _Entry(Struct, tag_field="kind", omit_defaults=True, gc=False):
@@ -34,10 +35,33 @@ class _Entry(Struct, tag_field="kind", omit_defaults=True, gc=False):
 
 
 class Question(_Entry, tag="question"):
-    """A run's input. `label` is the id that a frontend gave the message."""
+    """A run's input or, with an id in `steer`, a message that steered it. `label` is a frontend's id for it."""
 
     content: list[Block]
     label: str | None = None
+    stored: str | None = None
+    steer: str | None = None
+    screened: bool = False
+    """Whether it has passed the agent's `on_input`."""
+
+    @property
+    def text(self) -> str:
+        return "\n\n".join(block["text"] for block in self.content if block["type"] == "text")
+
+    @property
+    def title(self) -> str:
+        """What a thread that begins with it is called."""
+        text = next((block["text"] for block in self.content if block["type"] == "text"), "")
+        return " ".join(text[: 4 * _TITLE_LENGTH].split())[:_TITLE_LENGTH]
+
+
+class Setup(_Entry, tag="setup"):
+    """What the agent chose by the run's Context. It is chosen once, so that a takeover sends the same request."""
+
+    model: str
+    system: str | None = None
+    without: list[str] = []
+    """The tools that the run is not offered."""
     stored: str | None = None
 
 
@@ -72,6 +96,8 @@ class Answer(_Entry, tag="answer"):
     cut_calls: list[str] = []
     """The tools whose calls were cut off and are not in `content`."""
     files: list[FileMade] = []
+    said: dict[Literal["text", "thinking"], str] = {}
+    """What the caller was sent in the place of that prose, where `on_output` changed it."""
     at: int = 0
     """When it ended, in seconds since 1970."""
     stored: str | None = None
@@ -115,8 +141,9 @@ class Why(StrEnum):
 class Omission(_Entry, tag="omission"):
     """Something that the model is not sent from here on.
 
-    It is one `block` of a `part` of the run `of_run`: its "question", its "answer 1", or the result of the call with
-    that id. Of a text, the first `characters` may stay. With no part, it is all that came before `of_run`.
+    It is one `block` of a `part` of the run `of_run`: its "question", a "question <id>" that steered it, its
+    "answer 1", or the result of the call with that id.
+    Of a text, the first `characters` may stay. With no part, it is all that came before `of_run`.
     """
 
     why: Why
@@ -158,7 +185,7 @@ class Omission(_Entry, tag="omission"):
             Why.NO_CONTEXT: "The agent failed as it prepared for this message, so the model is not sent it.",
             Why.UNREADABLE: "A newer release of the server recorded something here, which this one cannot send.",
         }[self.why]
-        call_id = None if is_answer or self.part == "question" else self.part
+        call_id = None if is_answer or (self.part or "").startswith("question") else self.part
         return Omitted(self.why.value, message, self.of_run, call_id, None if is_answer else self.block)
 
 
@@ -170,12 +197,13 @@ class Asked(_Entry, tag="asked"):
 
 
 class Decided(_Entry, tag="decided"):
-    """The caller's answer to a call: an approval, a denial, or the result of a client tool."""
+    """The answer to a call, from outside: an approval, a denial, or the result of a client tool or a sub-agent."""
 
     id: str
     approve: bool
     reason: str | None = None
     result: str | None = None
+    is_error: bool = False
     stored: str | None = None
 
     @property
@@ -197,7 +225,7 @@ class Returned(_Entry, tag="returned"):
     stored: str | None = None
 
 
-Entry = Question | Note | Answer | Partial | Withdrawn | Omission | Asked | Decided | Started | Returned
+Entry = Question | Setup | Note | Answer | Partial | Withdrawn | Omission | Asked | Decided | Started | Returned
 E = TypeVar("E", bound=Entry)
 _decode_entry = msgspec.json.Decoder(Entry).decode
 _decode_entries = msgspec.json.Decoder(list[Entry]).decode

@@ -19,6 +19,7 @@ class Reason(StrEnum):
         return cls(code).message if code in cls._value2member_map_ else "The run failed."
 
     REFUSAL = "refusal", "The model declined to answer."
+    BLOCKED = "blocked", "The agent does not allow that."
     INVALID_OUTPUT = "invalid_output", "The model did not produce output of the required form."
     CONTEXT_WINDOW = (
         "context_window_exceeded",

@@ -4,6 +4,8 @@ queued ──▶ running ──▶ completed | failed | cancelled
   ▲         │  │
   ├─────────┘  ▼       running → queued: a handover or a takeover
   └──────── waiting    waiting → queued: the pending calls were answered
+
+A run that waits for its sub-agents stays running, and so goes back to that once their pending calls are answered.
 """
 
 from enum import StrEnum

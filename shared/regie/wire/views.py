@@ -41,6 +41,7 @@ class RunView(Struct, kw_only=True):
 
     id: str
     thread_id: str | None
+    parent_id: str | None = None
     agent: str
     tenant: str
     user: str | None
@@ -59,6 +60,7 @@ class RunView(Struct, kw_only=True):
     ended_at: datetime | None
     input: list[Block] | UnsetType = UNSET
     queued: Queued | UnsetType = UNSET
+    next_run_id: str | UnsetType = UNSET
 
 
 class MessageView(Struct):

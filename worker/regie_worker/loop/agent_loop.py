@@ -4,25 +4,28 @@ Where a run stands is read from its entries, so a fresh run, a confirmed one and
 """
 
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Literal
 
 import structlog
+from msgspec.structs import replace
 from pydantic import BaseModel, ValidationError
 
-from regie.live.records import HeldCall
-from regie.live.steps import CloseTurn, Finish, Pause, Step
+from regie import Blocked
+from regie.live.steps import CloseTurn, Finish, Step
 from regie.tools.schemas import parse_strings
 from regie.wire import jsontext
-from regie.wire.events import ConfirmRequired, FileMade, PendingCall, Result, ToolUse
+from regie.wire.events import FileMade, Result, ToolUse
 from regie.wire.history import CUT_SHORT, PAUSED, Answer, Exchange, Note, Omission, Why, Withdrawn, is_summary, moments
 from regie.wire.reasons import Reason
 from regie.wire.states import Status
+from regie_worker.loop import messages
 from regie_worker.loop.attempt import Attempt, Interrupted, failed, over_budget
 from regie_worker.loop.turns import Reply, Turns
 from regie_worker.model import output as outputs
 from regie_worker.model.prompt import current_container
 from regie_worker.tools.calls import Calls
-from regie_worker.tools.invoke import invoke
 
 log = structlog.get_logger()
 
@@ -30,13 +33,14 @@ _DISCARDED = {"refusal": Reason.REFUSAL, "schema_enforcement_failed": Reason.INV
 
 
 async def advance(attempt: Attempt, turns: Turns, calls: Calls) -> Step:
-    """Take the run as far as it can go, and return the step that ends or pauses it."""
-    await _add_context(attempt)
+    """Take the run as far as it can go, and return the step that ends it or has it wait."""
+    await messages.begin(attempt)
     while True:
         exchanges = [moment for moment in list(moments(attempt.history.own_entries)) if isinstance(moment, Exchange)]
-        if exchanges and (pending := await calls.settle(exchanges[-1].calls.values())):
-            return _pause(attempt, pending)
+        if exchanges and (wait := await calls.settle(exchanges[-1].calls.values())):
+            return wait
         turn = len(exchanges) + 1
+        attempt.relay(f"{attempt.agent.name} is working", {"turn": turn})
         is_last_turn = turn >= attempt.agent.max_turns
         is_continued = bool(exchanges) and exchanges[-1].answer.stop_reason in PAUSED
         try:
@@ -46,19 +50,7 @@ async def advance(attempt: Attempt, turns: Turns, calls: Calls) -> Step:
                 return failed(Reason.INVALID_OUTPUT)
             raise
         if ending := await _conclude(attempt, reply, is_last_turn=is_last_turn):
-            return ending
-
-
-async def _add_context(attempt: Attempt) -> None:
-    if not attempt.agent.context or len(attempt.history.own_entries) > 1:
-        return
-    try:
-        text = await invoke(attempt.agent.context, attempt.context)
-    except Exception:
-        attempt.history.record_omission(Omission(attempt.run.id, Why.NO_CONTEXT, attempt.run.id, "question"))
-        raise
-    if text:
-        await attempt.history.record_large(Note(attempt.run.id, jsontext.mend(str(text))))
+            return _with_result(attempt, reply, ending) if attempt.run.parent else ending
 
 
 async def _conclude(attempt: Attempt, reply: Reply, *, is_last_turn: bool) -> Finish | None:
@@ -66,6 +58,9 @@ async def _conclude(attempt: Attempt, reply: Reply, *, is_last_turn: bool) -> Fi
     stop_reason, output = reply.message.stop_reason, attempt.agent.output
     if stop_reason in _DISCARDED:
         return _discard(attempt, reply, _DISCARDED[stop_reason])
+
+    with _taking_back(attempt, reply):
+        await reply.events.release()
 
     uses = [block for block in reply.message.content if block["type"] == "tool_use" and stop_reason == "tool_use"]
     if uses or stop_reason in PAUSED:
@@ -77,6 +72,7 @@ async def _conclude(attempt: Attempt, reply: Reply, *, is_last_turn: bool) -> Fi
             tool = attempt.definition.tools.get(use["name"])
             given = parse_strings(use["input"], tool.schema) if tool and tool.client else use["input"]
             attempt.journal.emit(ToolUse(use["id"], use["name"], given))
+            attempt.relay(f"{attempt.agent.name} calls {use['name']}", {"tool": use["name"]})
         return None
 
     texts = [block["text"] for block in reply.message.content if block["type"] == "text" and block["text"].strip()]
@@ -100,6 +96,8 @@ async def _conclude(attempt: Attempt, reply: Reply, *, is_last_turn: bool) -> Fi
 async def _deliver(attempt: Attempt, reply: Reply, output: type[BaseModel], text: str) -> Finish | None:
     """End the run with its output or, the first time that this is not valid, tell the model why."""
     stop_reason = reply.message.stop_reason
+    with _taking_back(attempt, reply):
+        text = await attempt.hooks.screen("on_output", text, attempt.context)
     try:
         result = outputs.validate(output, text).model_dump(mode="json", by_alias=True)
     except ValidationError as invalid:
@@ -113,6 +111,27 @@ async def _deliver(attempt: Attempt, reply: Reply, output: type[BaseModel], text
     await _keep(attempt, reply, stop_reason, output_json)
     attempt.journal.emit(Result(result))
     return Finish(Status.COMPLETED, stop_reason, output_json=output_json)
+
+
+@contextmanager
+def _taking_back(attempt: Attempt, reply: Reply) -> Iterator[None]:
+    """If a hook raises, the call is billed in full and nothing of it is kept."""
+    try:
+        yield
+    except Exception as error:
+        reason = Reason.BLOCKED if isinstance(error, Blocked) else Reason.INTERNAL
+        attempt.journal.step(CloseTurn(reply.tokens, reset=reason))
+        raise
+
+
+def _with_result(attempt: Attempt, reply: Reply, ending: Finish) -> Finish:
+    """A sub-agent's ending, with what its parent is given: its output, or the text of its last turn."""
+    attempt.relay(f"{attempt.agent.name} has {ending.status}", {"status": ending.status})
+    if ending.status is not Status.COMPLETED:
+        return ending
+    is_whole = ending.stop_reason in ("end_turn", "stop_sequence")
+    note = "" if is_whole else f"\n[The agent was stopped here: {ending.stop_reason}.]"
+    return replace(ending, result=ending.output_json or reply.events.text.strip() + note)
 
 
 def _is_correcting(attempt: Attempt) -> bool:
@@ -140,6 +159,7 @@ async def _keep(attempt: Attempt, reply: Reply, stop_reason: str, output_json: s
             breaks=reply.events.breaks,
             cut_calls=message.cut_calls,
             files=made,
+            said=reply.events.said,
             at=int(time.time()),
         )
     )
@@ -155,9 +175,3 @@ def _discard(attempt: Attempt, reply: Reply, reason: Reason) -> Finish:
     if reason is Reason.REFUSAL:
         attempt.history.record_omission(Withdrawn.after(attempt.history.entries))
     return failed(reason, reply.message.stop_reason)
-
-
-def _pause(attempt: Attempt, pending: list[PendingCall]) -> Pause:
-    attempt.journal.emit(ConfirmRequired(pending))
-    held = [HeldCall(call.id, call.approver == "backend", jsontext.dumps(call), call.name) for call in pending]
-    return Pause(jsontext.dumps(held))

@@ -2,20 +2,28 @@
 
 import asyncio
 import random
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from typing import Any
+
+import structlog
 
 from regie import Context
 from regie.live.leases import Verdict
 from regie.live.records import NANO
-from regie.live.steps import Finish, OpenTurn, Requeue, StartCalls, Step
+from regie.live.steps import Finish, OpenTurn, Relay, Requeue, StartCalls, Step
+from regie.wire.events import Progress
 from regie.wire.history import Omission
 from regie.wire.reasons import Reason
 from regie.wire.states import Status
 from regie_worker.loop.history import RunHistory
-from regie_worker.model.definition import Definition, Request
+from regie_worker.loop.hooks import AgentHooks, unwrapped
+from regie_worker.model.definition import Request
+from regie_worker.model.served import ServedAgent
 from regie_worker.queue.journal import Journal
 from regie_worker.queue.quarantine import Phases
+
+log = structlog.get_logger()
 
 _GATE_RETRY = 0.2
 
@@ -37,11 +45,12 @@ def over_budget(limit: str) -> Finish:
 
 class Attempt:
     def __init__(
-        self, journal: Journal, definition: Definition, history: RunHistory, phases: Phases, draining: asyncio.Event
+        self, journal: Journal, served: ServedAgent, history: RunHistory, phases: Phases, draining: asyncio.Event
     ) -> None:
-        self.journal, self.definition, self.history = journal, definition, history
-        self.run, self.agent = journal.run, definition.agent
-        self.brief = self.run.brief
+        self.journal, self.served, self.history = journal, served, history
+        self.definition = served.usual
+        self.run, self.agent = journal.run, served.usual.agent
+        self.brief, self.hooks = self.run.brief, AgentHooks(self.agent.hooks)
         self.context = Context(
             tenant=self.run.tenant,
             user=self.run.user,
@@ -49,16 +58,32 @@ class Attempt:
             thread_id=self.run.thread_id,
             claims=self.brief.claims,
             metadata=self.run.metadata,
-            state=definition.state,
+            files=history.files,
+            state=served.usual.state,
             idempotency_key=self.run.id,
         )
         self._phases, self._draining = phases, draining
 
     @property
     def max_cost(self) -> int | None:
-        """The lower of the agent's cap and the request's, in nanodollars."""
-        caps = [cap for cap in (self.agent.max_cost_usd, self.brief.max_cost_usd) if cap]
-        return round(min(caps) * NANO) if caps else None
+        """The lowest of the agent's cap, the request's and its share of its parent's, in nanodollars."""
+        caps = [round(cap * NANO) for cap in (self.agent.max_cost_usd, self.brief.max_cost_usd) if cap]
+        return min(caps if self.run.max_cost is None else [*caps, self.run.max_cost], default=None)
+
+    def relay(self, message: str, data: Mapping[str, Any] | None = None) -> None:
+        """For a sub-agent: tell the viewers of its root what it is doing, as progress of the root's call."""
+        if call := self.brief.root_call:
+            about = {**(data or {}), "agent": self.agent.name, "run_id": self.run.id}
+            self.journal.step(Relay(Progress(*call, message, about).encode()))
+
+    async def report_error(self, event: str, error: BaseException, context: Context | None = None) -> None:
+        """Log an exception of the author's code, and tell the hooks."""
+        error, context = unwrapped(error), context or self.context
+        try:
+            log.error(event, tool=context.tool, exc_info=error)
+        except Exception:  # The error's own `__str__` is broken.
+            log.error(event, tool=context.tool, exception=type(error).__name__)
+        await self.hooks.tell_of(error, context)
 
     async def request(self, trying: Sequence[Omission], *, tools_off: bool) -> Request:
         """The request for the run's next model call, with these omissions beside the history's own."""
@@ -74,7 +99,7 @@ class Attempt:
         while not self._draining.is_set():
             self.journal.step(step)
             match await self.journal.commit():
-                case None | Verdict("lowered" | "capped") as verdict:
+                case None | Verdict("lowered" | "capped" | "steered") as verdict:
                     return verdict
                 case Verdict("over_budget", budget):
                     raise Interrupted(over_budget(budget))

@@ -7,14 +7,30 @@ from typing import Self
 
 import msgspec
 
+from regie import Attachment
+from regie.db import files as db_files
 from regie.db.files import File, NewFile, Origin, new_file_id
 from regie.live import threads as live_threads
 from regie.live.leases import Claimed
+from regie.live.steps import Screened
 from regie.runtime.retry import persist
 from regie.store import Store, content, files, threads
 from regie.store.content import NewFiles
-from regie.wire import media
-from regie.wire.history import Answer, Chapter, E, Entry, Note, Omission, Returned, Withdrawn, decode_entry
+from regie.wire import jsontext, media
+from regie.wire.history import (
+    Answer,
+    Chapter,
+    E,
+    Entry,
+    Note,
+    Omission,
+    Question,
+    Returned,
+    Setup,
+    Withdrawn,
+    decode_entry,
+    of_kind,
+)
 from regie.wire.views import FileView
 from regie_worker.model import omissions
 from regie_worker.model.scaling import Scaler
@@ -31,6 +47,9 @@ class RunHistory:
     entries: list[Entry]
     """Those of its thread's earlier runs, and then its own."""
     deleted_files: list[str]
+    question: Question
+    """The run's first message, with references to its files."""
+    files: list[Attachment] = field(default_factory=list)
     _scaler: Scaler = field(default_factory=Scaler)
     _added_bytes: int = 0
 
@@ -44,8 +63,13 @@ class RunHistory:
         else:
             entries = own or (await live_threads.entries(store.live, [run.id]))[0]
         # No file is read that the model is no longer sent.
-        whole = omissions.apply(await content.expand(store.db, run.owner, omissions.recent(entries)))
-        return cls(store, journal, *await content.inline(store.db, run.owner, whole))
+        entries = await content.expand(store.db, run.owner, omissions.recent(entries))
+        asked = [question for question in of_kind(Question, entries) if question.run == run.id]
+        whole, deleted = await content.inline(store.db, run.owner, omissions.apply(entries))
+        history = cls(store, journal, whole, deleted, asked[0] if asked else Question(run.id, []))
+        for question, sent in zip(asked, of_kind(Question, history.own_entries), strict=True):
+            history.files += await history._attachments(question, sent)
+        return history
 
     @property
     def own_entries(self) -> list[Entry]:
@@ -58,11 +82,31 @@ class RunHistory:
         self.entries.append(entry)
         self.journal.record(entry)
 
-    async def record_large(self, entry: Answer | Note) -> None:
+    async def record_large(self, entry: Answer | Note | Setup) -> None:
         """Record an entry that may be too large for Redis. Only then does it wait, and before it writes anything."""
         recorded = await self._store(NewFiles(self.journal.run), entry)
         self.entries.append(entry)
         self.journal.record(recorded)
+
+    async def record_question(self, question: Question) -> None:
+        recorded, sent = await self._store(NewFiles(self.journal.run), question), await self._inline(question)
+        self.entries.append(sent)
+        self.journal.record(recorded)
+
+    async def replace_question(self, question: Question) -> None:
+        """Put the first message, now that it has been screened, in the place of the one that was sent."""
+        place = len(self.entries) - len(self.own_entries)
+        if question.content != self.question.content:
+            self.entries[place] = await self._inline(question)
+        self.question, recorded = question, await self._store(NewFiles(self.journal.run), question)
+        self.journal.step(Screened(jsontext.dumps(recorded), question.title if self.journal.run.thread else None))
+
+    async def expand(self, question: Question) -> Question:
+        return (await persist(lambda: content.expand(self.store.db, self.journal.run.owner, [question])))[0]
+
+    async def attachments(self, question: Question) -> list[Attachment]:
+        sent = await self._inline(question)
+        return await persist(lambda: self._attachments(question, sent))
 
     def record_omission(self, omission: Omission | Withdrawn) -> None:
         self.record(omission)
@@ -97,15 +141,38 @@ class RunHistory:
 
         The model gets the files as they were stored. It waits for the database only if there are any.
         """
-        run, gathered = self.journal.run, NewFiles(self.journal.run)
+        gathered = NewFiles(self.journal.run)
         shown = await gathered.admit_result(result, self.store.settings.max_tool_result_chars)
         recorded = await self._store(gathered, shown)
-        whole, deleted = await persist(lambda: content.inline(self.store.db, run.owner, [shown]))
+        whole = await self._inline(shown)
         await self.journal.keep_up()
-        self.entries += whole
-        self.deleted_files += deleted
+        self.entries.append(whole)
         self.journal.record(recorded)
         return shown
+
+    async def _inline(self, entry: E) -> E:
+        (whole,), deleted = await persist(lambda: content.inline(self.store.db, self.journal.run.owner, [entry]))
+        self.deleted_files += deleted
+        return whole
+
+    async def _attachments(self, question: Question, sent: Question) -> list[Attachment]:
+        """The files of a message, by its references and by the blocks that the model is `sent` for them."""
+        pairs = [
+            (asked, block) for asked, block in zip(question.content, sent.content, strict=False) if "source" in block
+        ]
+        ids = [file_id for asked, _ in pairs if (file_id := media.referenced_file(asked))]
+        known = await db_files.get(self.store.db, ids) if ids else {}
+        found = []
+        for asked, block in pairs:
+            file, source = known.get(media.referenced_file(asked) or ""), block["source"]
+            name = block.get("title") or (file.name if file else "")
+            media_type = file.media_type if file else source.get("media_type", "")
+            found.append(
+                Attachment(
+                    name=name, media_type=media_type, id=file.id if file else None, url=source.get("url"), source=source
+                )
+            )
+        return found
 
     async def _store(self, gathered: NewFiles, entry: E) -> E:
         """Store the files that an entry needs. Returns the entry as Redis is to have it."""

@@ -6,17 +6,20 @@ from contextlib import suppress
 import structlog
 from opentelemetry.trace import SpanKind
 
+from regie import Blocked
 from regie.live.leases import Claimed
 from regie.live.steps import Finish, Step
 from regie.runtime import tracing
 from regie.runtime.retry import persist
 from regie.store import Store
 from regie.wire.reasons import Reason
+from regie.wire.states import Status
 from regie_worker.loop import agent_loop
 from regie_worker.loop.attempt import Attempt, Interrupted, failed
 from regie_worker.loop.history import RunHistory
+from regie_worker.loop.messages import blocked_message
 from regie_worker.loop.turns import Turns
-from regie_worker.model.definition import Definition
+from regie_worker.model.served import ServedAgent
 from regie_worker.queue.journal import Journal, LeaseLostError
 from regie_worker.queue.quarantine import Phases, Quarantine
 from regie_worker.tools.calls import Calls
@@ -25,8 +28,8 @@ log = structlog.get_logger()
 
 
 class Runner:
-    def __init__(self, store: Store, definitions: dict[str, Definition], turns: Turns, draining: asyncio.Event) -> None:
-        self._store, self._definitions, self._turns, self._draining = store, definitions, turns, draining
+    def __init__(self, store: Store, served: dict[str, ServedAgent], turns: Turns, draining: asyncio.Event) -> None:
+        self._store, self._served, self._turns, self._draining = store, served, turns, draining
         self._quarantine = Quarantine()
 
     async def __call__(self, claimed: Claimed, journal: Journal) -> None:
@@ -50,21 +53,24 @@ class Runner:
             await journal.close(last)
 
     async def _advance(self, claimed: Claimed, journal: Journal) -> Step:
-        run, phases = claimed.run, Phases(journal, self._quarantine)
+        phases, attempt = Phases(journal, self._quarantine), None
         try:
             await phases.enter("start")
             history = await persist(lambda: RunHistory.load(self._store, claimed, journal))
             if not history.own_entries:
                 return failed(Reason.DATA_LOST)
-            attempt = Attempt(journal, self._definitions[run.agent], history, phases, self._draining)
-            calls = Calls(attempt, self._store.settings.max_tool_result_chars)
-            return await agent_loop.advance(attempt, self._turns, calls)
+            attempt = Attempt(journal, self._served[claimed.run.agent], history, phases, self._draining)
+            return await agent_loop.advance(attempt, self._turns, Calls(attempt))
         except Interrupted as interruption:
             return interruption.last
+        except Blocked as blocked:
+            return Finish(Status.FAILED, error=Reason.BLOCKED, message=blocked_message(blocked))
         except LeaseLostError:
             raise
-        except (Exception, SystemExit):
+        except (Exception, SystemExit) as error:
             log.exception("unexpected error")
+            if attempt:
+                await attempt.hooks.tell_of(error, attempt.context)
             return failed(Reason.INTERNAL)
         finally:
             phases.leave()

@@ -1,6 +1,7 @@
 """Tells a run's viewers what they may see of a model call, as it streams."""
 
 import time
+from typing import Literal
 
 from regie import Agent
 from regie.live.steps import Draft, FirstToken
@@ -22,7 +23,12 @@ _DRAFT_EVERY = 200
 
 class TurnEvents:
     def __init__(self, attempt: Attempt) -> None:
-        self._journal = attempt.journal
+        self._attempt, self._journal = attempt, attempt.journal
+        self._is_held = attempt.hooks.has("on_output")
+        self._held_thinking: list[str] = []
+        self._held_citations: list[Citation] = []
+        self.said: dict[Literal["text", "thinking"], str] = {}
+        """What was sent in the place of the model's prose, where `on_output` changed it."""
         self._agent: Agent = attempt.agent
         self._text: list[str] = []
         self._drafted = self._deltas = 0
@@ -30,7 +36,7 @@ class TurnEvents:
         self._characters, self._next_progress = 0, 0.0
         answers = [entry for entry in attempt.history.own_entries if isinstance(entry, Answer)]
         earlier = [block for answer in answers for block in answer.content]
-        self._said = next((b["text"] for b in reversed(earlier) if b["type"] == "text" and b["text"]), "")
+        self._said_before = next(filter(None, map(_last_text, reversed(answers))), "")
         self._is_resuming, self._text_blocks = True, 0
         self.breaks: list[int] = []
         """The text blocks that were sent with a blank line before them."""
@@ -46,10 +52,15 @@ class TurnEvents:
             if self._is_resuming:
                 piece = self._resume(piece)
             self._text.append(piece)
+            if self._is_held:
+                return
             self._journal.delta(Text, piece)
         elif kind == "text":
             self._count(piece)
         elif kind == "thinking" and self._agent.show_thinking:
+            if self._is_held:
+                self._held_thinking.append(piece)
+                return
             self._journal.delta(Thinking, piece)
         else:
             return
@@ -71,11 +82,34 @@ class TurnEvents:
             self._journal.emit(ToolResult(block["tool_use_id"], name, server_call_failed(block)))
         elif block["type"] == "text" and not self._agent.output:
             for citation in block.get("citations") or ():
-                self._journal.emit(Citation(block["text"], public_citation(citation)))
+                send = self._held_citations.append if self._is_held else self._journal.emit
+                send(Citation(block["text"], public_citation(citation)))
+
+    async def release(self) -> None:
+        """Send what was held for `on_output`, as that leaves it. If it raises, nothing is sent."""
+        if not self._is_held:
+            return
+        thinking = await self._screen("thinking", "".join(self._held_thinking))
+        self._text = [await self._screen("text", self.text)]
+        for event in (Thinking(thinking), Text(self.text)):
+            if event.text:
+                self._journal.emit(event)
+                self._journal.step(FirstToken())
+        for citation in () if "text" in self.said else self._held_citations:
+            self._journal.emit(citation)
+
+    async def _screen(self, kind: Literal["text", "thinking"], prose: str) -> str:
+        gap = "\n\n" if kind == "text" and self.breaks and prose.startswith("\n\n") else ""
+        if not (prose := prose.removeprefix(gap)).strip():
+            return gap + prose
+        if (screened := await self._attempt.hooks.screen("on_output", prose, self._attempt.context)) == prose:
+            return gap + prose
+        self.said[kind] = screened and gap + screened
+        return self.said[kind]
 
     def _resume(self, piece: str) -> str:
         """Set text that follows a tool apart from what was said before it, unless the model has left a gap itself."""
-        self._is_resuming, said = False, self.text or self._said
+        self._is_resuming, said = False, self.text or self._said_before
         if not said or said.endswith((" ", "\n\n")) or piece.startswith("\n\n"):
             return piece
         self.breaks.append(self._text_blocks)
@@ -87,3 +121,8 @@ class TurnEvents:
         if (now := time.monotonic()) >= self._next_progress:
             self._next_progress = now + _PROGRESS_EVERY
             self._journal.emit(Progress(characters=self._characters))
+
+
+def _last_text(answer: Answer) -> str:
+    texts = (block["text"] for block in reversed(answer.content) if block["type"] == "text" and block["text"])
+    return answer.said.get("text", next(texts, ""))

@@ -13,6 +13,7 @@ from regie.runtime import tracing
 from regie.settings import Settings
 from regie.wire.history import Omission, Why, files_made
 from regie.wire.views import FileView
+from regie_worker.loop import messages
 from regie_worker.loop.attempt import Attempt, Interrupted, failed
 from regie_worker.loop.turn_events import TurnEvents
 from regie_worker.model import rate_limits
@@ -21,6 +22,7 @@ from regie_worker.model.estimates import Estimator
 from regie_worker.model.failures import CROWDED, ModelError, backoff
 from regie_worker.model.message import MessageBuilder
 from regie_worker.model.prices import Prices
+from regie_worker.model.prompt import takes_messages
 from regie_worker.model.providers import Providers
 from regie_worker.model.recovery import Recovery
 
@@ -79,8 +81,10 @@ class Turns:
             if recovery.foresee(request):
                 continue
             opening = await self._opening(attempt, request, number, again=again)
-            verdict, again = await attempt.pass_gate(opening), True
-            max_tokens = int(verdict.detail) if verdict else opening.max_tokens
+            if (verdict := await attempt.pass_gate(opening)) and verdict.kind == "steered":
+                await messages.take_steering(attempt)
+                continue
+            again, max_tokens = True, int(verdict.detail) if verdict else opening.max_tokens
             call = ModelCall(attempt, recovery, self._prices)
             try:
                 tokens = await self._call(attempt, request, max_tokens, call, number)
@@ -111,6 +115,7 @@ class Turns:
             least_max_tokens=definition.least_max_tokens,
             max_cost=attempt.max_cost,
             again=again,
+            takes_messages=not again and takes_messages(attempt.history.own_entries),
         )
 
     async def _call(self, attempt: Attempt, request: Request, max_tokens: int, call: ModelCall, number: int) -> Tokens:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from regie import Agent, Tool
+from regie.hooks import overridden
 from regie.live.fleet import AgentInfo
 from regie.live.records import NANO
 from regie.model_names import ModelName
@@ -58,13 +59,16 @@ class Definition:
         tools: Sequence[Tool[..., Any]],
         state: Any = None,
         instructions: Sequence[str] = (),
+        *,
+        system: str | None = None,
     ) -> None:
-        """Raises ValueError for an agent that the model would refuse."""
+        """Raises ValueError for an agent that the model would refuse. `system` is what its function returned."""
         if problem := _problem(agent, model, capabilities):
             raise ValueError(problem)
         name = ModelName.of(model)
         self.agent, self.model, self.state = agent, str(name), state
         self.context_window, self.platform = capabilities.context_window, capabilities.platform
+        self.instructions, system = instructions, agent.system if isinstance(agent.system, str) else system or ""
         self.tools = {tool.name: tool for tool in tools}
         self.features = digest(sorted(one["type"] for one in agent.server_tools), sorted(agent.betas))
         if name.cloud:  # A container, or an encrypted result, means nothing to another provider.
@@ -84,9 +88,7 @@ class Definition:
         declared.sort(key=_name)
         if twice := [a for a, b in pairwise(declared) if _name(a) == _name(b)]:
             raise ValueError(f"it has two tools named {_name(twice[0])!r}")
-        self._system: list[Block] = [
-            {"type": "text", "text": text} for text in (agent.system, *instructions) if text.strip()
-        ]
+        self._system: list[Block] = [{"type": "text", "text": text} for text in (system, *instructions) if text.strip()]
         if fixed := self._system or [one for one in declared if not one.get("defer_loading")]:
             fixed[-1] |= _BREAKPOINT
         self._digest = digest(self.model, declared, self._system, self.features)
@@ -145,7 +147,9 @@ class Definition:
 
     def info(self, prices: Prices, *, scripted: bool) -> AgentInfo:
         agent = self.agent
-        least = prices.worst_case(self.model, 0, self.least_max_tokens, agent.server_tools)
+        least = (
+            1 if callable(agent.model) else prices.worst_case(self.model, 0, self.least_max_tokens, agent.server_tools)
+        )
         return AgentInfo(
             name=agent.name,
             description=agent.description,
@@ -156,6 +160,8 @@ class Definition:
             disconnect_grace=agent.disconnect_grace,
             least_reservation=min(least, round((agent.max_cost_usd or 1e6) * NANO)),
             scripted=scripted,
+            public=agent.public,
+            screens_input=any(overridden(hooks, "on_input") for hooks in agent.hooks),
         )
 
 

@@ -36,8 +36,10 @@ def parts(entries: Sequence[Entry]) -> Iterator[tuple[int, Part]]:
         if isinstance(entry, Answer):
             answers[entry.run] += 1
             yield place, Part(f"answer {answers[entry.run]}", entry)
-        elif isinstance(entry, Question | Returned):
-            yield place, Part(entry.id if isinstance(entry, Returned) else "question", entry)
+        elif isinstance(entry, Returned):
+            yield place, Part(entry.id, entry)
+        elif isinstance(entry, Question):
+            yield place, Part(f"question {entry.steer}" if entry.steer else "question", entry)
 
 
 def recent(entries: Sequence[Entry]) -> list[Entry]:
@@ -46,7 +48,8 @@ def recent(entries: Sequence[Entry]) -> list[Entry]:
     firsts |= {answer.run for answer in of_kind(Answer, entries) for block in answer.content if is_summary(block)}
     if not firsts:
         return list(entries)
-    starts = (place for place, entry in enumerate(entries) if isinstance(entry, Question) and entry.run in firsts)
+    questions = ((place, entry) for place, entry in enumerate(entries) if isinstance(entry, Question))
+    starts = (place for place, question in questions if question.run in firsts and not question.steer)
     return list(entries[max(starts, default=0) :])
 
 

@@ -64,7 +64,7 @@ def build_messages(
     began = 0  # The place of the run's question.
     for place, moment in enumerate(happened):
         if not isinstance(moment, Exchange):
-            began = place if isinstance(moment, Question) else began
+            began = place if isinstance(moment, Question) and not moment.steer else began
             context = _interject(messages, moment, context, happened[began])
             continue
         answer, blocks = moment.answer, moment.answer.content
@@ -84,6 +84,12 @@ def build_messages(
         if lacks_context and (context := _context_to_repeat(happened[began : place + 1])):
             _say(messages, "user", [text_block(context)])
     return messages
+
+
+def takes_messages(entries: Sequence[Entry]) -> bool:
+    """Whether a user's message may follow a run's entries: not while the provider is in the middle of its turn."""
+    answers = of_kind(Answer, entries)
+    return not answers or not (answers[-1].stop_reason in PAUSED or _unanswered_server_calls(list(moments(entries))))
 
 
 def current_container(entries: Sequence[Entry], features: str) -> Answer | None:

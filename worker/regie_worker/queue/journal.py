@@ -111,7 +111,11 @@ class Journal:
     @property
     def effort(self) -> int:
         """Roughly what its next write costs Redis, in writes of one delta; 0 if it has nothing to write."""
-        items = 2 * len(self._steps) or int(bool(self._pieces or self._events or self._waiters))
+        items = (
+            sum(step.effort for step in self._steps)
+            if self._steps
+            else bool(self._pieces or self._events or self._waiters)
+        )
         return items + self._bytes // _BYTES_PER_EFFORT
 
     def take(self) -> Write:

@@ -1,40 +1,47 @@
 """The tool calls of one turn: checked, put to the caller if they must be, and run side by side at most once."""
 
 import asyncio
+import copy
 import dataclasses
 import functools
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any, Literal, NamedTuple
 
-import structlog
 from msgspec import UNSET
 from pydantic import ValidationError
 
-from regie import Tool, ToolError
-from regie.live.steps import CallEnded, StartCalls, StartedCall
+from regie import Blocked, Context, Tool, ToolError
+from regie.live.records import HeldCall, NewRun
+from regie.live.steps import CallEnded, Delegate, Pause, StartCalls, StartedCall
 from regie.runtime import tracing
 from regie.tools.schemas import parse_strings
 from regie.wire import jsontext
-from regie.wire.events import PendingCall, Progress, ToolResult
+from regie.wire.events import ConfirmRequired, PendingCall, ToolResult, ToolUse
 from regie.wire.history import Asked, Block, Returned, Started, ToolCall
 from regie_worker.loop.attempt import Attempt
+from regie_worker.loop.hooks import unwrapped
 from regie_worker.model.prompt import OUTCOME_UNKNOWN
-from regie_worker.tools import supplied
-from regie_worker.tools.invoke import Escaped, invoke
+from regie_worker.tools import sub_agents, supplied
+from regie_worker.tools.invoke import invoke
+from regie_worker.tools.progress import ProgressSender
 from regie_worker.tools.results import to_content
-from regie_worker.tools.values import to_plain
-
-log = structlog.get_logger()
+from regie_worker.tools.sub_agents import Suspended
 
 Outcome = Literal["ok", "error", "denied"]
-_PROGRESS_BYTES, _ALL_PROGRESS_BYTES, _FRAME_BYTES = 256 * 1024, 8 * 1024 * 1024, 100
 VOID = "The tool changed after this call was put to the user, so their answer is void and the call did not run."
 
 
 class Ready(NamedTuple):
     call: ToolCall
     tool: Tool[..., Any]
+    context: Context
+    input: dict[str, Any]
     arguments: dict[str, Any]
+
+    @property
+    def needs_a_child(self) -> bool:
+        return bool(self.tool.agent) and not self.call.started
 
 
 class Settled(NamedTuple):
@@ -46,117 +53,141 @@ class Settled(NamedTuple):
 
 
 class Calls:
-    def __init__(self, attempt: Attempt, most_characters: int) -> None:
+    def __init__(self, attempt: Attempt) -> None:
         self._attempt, self._journal = attempt, attempt.journal
-        self._tools = attempt.definition.tools
-        self._most_characters = most_characters
-        self._progress_left = _ALL_PROGRESS_BYTES
-        self._loop = asyncio.get_running_loop()
+        self._most_characters = attempt.history.store.settings.max_tool_result_chars
+        self._progress = ProgressSender(attempt)
 
-    async def settle(self, calls: Iterable[ToolCall]) -> list[PendingCall]:
-        """Give each call its result, except those that are returned: they wait for the caller."""
-        plans = [self._plan(call) for call in calls if not call.returned]
+    async def settle(self, calls: Iterable[ToolCall]) -> Delegate | Pause | None:
+        """Give each call its result, or return the step by which the run waits: for children, then for its caller."""
+        plans = [await self._plan(call) for call in calls if not call.returned]
         for settled in (plan for plan in plans if isinstance(plan, Settled)):
             await self._end(*settled)
-        if ready := [plan for plan in plans if isinstance(plan, Ready)]:
-            run_id = self._attempt.run.id
-            starts = [StartedCall(one.tool.name, jsontext.dumps(Started(run_id, one.call.id))) for one in ready]
-            await self._attempt.pass_gate(StartCalls(starts))
-            async with asyncio.TaskGroup() as group:
-                for one in ready:
-                    group.create_task(self._run(*one))
+        ready = [plan for plan in plans if isinstance(plan, Ready)]
+        await self._run_all([one for one in ready if not one.needs_a_child])
+        if children := await self._children([one for one in ready if one.needs_a_child]):
+            return Delegate(children, self._attempt.max_cost)
         pending = [plan for plan in plans if isinstance(plan, PendingCall)]
-        for asked in pending:
-            self._attempt.history.record(Asked(self._attempt.run.id, asked.id, self._tools[asked.name].fingerprint))
-        return pending
+        return self._pause(pending) if pending else None
 
-    def _plan(self, call: ToolCall) -> Ready | PendingCall | Settled:
-        tool, decided = self._tools.get(call.name), call.decided
+    async def _plan(self, call: ToolCall) -> Ready | PendingCall | Settled:
+        tool, decided = self._attempt.definition.tools.get(call.name), call.decided
+        result = decided.result if decided else None
         if decided and not decided.approve:
             return Settled(call, decided.denial, "denied")
-        if call.started and not (tool and tool.idempotent):
+        if call.started and not (tool and (tool.idempotent or (tool.agent and result is not None))):
             return Settled(call, OUTCOME_UNKNOWN, "error")
         if tool is None:
             return Settled(call, f"There is no tool named {call.name!r}.", "error")
-        if decided and decided.result is not None:
-            return Settled(call, to_content(supplied.read(decided.result), self._most_characters), "ok")
-        if decided and call.asked and (tool.has_changed_since(call.asked.schema) or tool.client):
+        if result is not None and not tool.agent:
+            return Settled(call, to_content(supplied.read(result), self._most_characters), "ok")
+        if result is None and decided and call.asked and (tool.has_changed_since(call.asked.schema) or tool.client):
             return Settled(call, VOID, "error")
+        context = dataclasses.replace(
+            self._attempt.context,
+            tool=tool.name,
+            idempotency_key=f"{self._attempt.run.id}:{call.id}",
+            on_progress=functools.partial(self._progress.send, call),
+        )
         try:
-            return self._prepare(call, tool)
+            return self._prepare(call, tool, context)
         except ValidationError as invalid:
             problems = (f"{'.'.join(map(str, error['loc']))}: {error['msg']}" for error in invalid.errors())
             return Settled(call, self._say(f"Invalid arguments. {'; '.join(problems)}"), "error")
         except BaseException as error:  # From the author's validator or `confirm`.
-            return Settled(call, self._explain(tool, error), "error")
+            return Settled(call, await self._explain(error, context), "error")
 
-    def _prepare(self, call: ToolCall, tool: Tool[..., Any]) -> Ready | PendingCall:
-        context = dataclasses.replace(
-            self._attempt.context,
-            idempotency_key=f"{self._attempt.run.id}:{call.id}",
-            on_progress=functools.partial(self._progress, call),
-        )
+    def _prepare(self, call: ToolCall, tool: Tool[..., Any], context: Context) -> Ready | PendingCall:
         given = parse_strings(call.input, tool.schema)
         arguments = tool.bind(given, context)
         if tool.client or (not call.decided and not call.started and tool.needs_approval(arguments)):
             return PendingCall(call.id, call.name, given, "result" if tool.client else "approval", tool.approver)
-        return Ready(call, tool, arguments)
+        return Ready(call, tool, context, given, arguments)
 
-    async def _run(self, call: ToolCall, tool: Tool[..., Any], arguments: dict[str, Any]) -> None:
+    async def _run_all(self, ready: list[Ready]) -> None:
+        run_id, own = self._attempt.run.id, [one for one in ready if not one.tool.agent]
+        if starts := [StartedCall(one.tool.name, jsontext.dumps(Started(run_id, one.call.id))) for one in own]:
+            await self._attempt.pass_gate(StartCalls(starts))
+        async with asyncio.TaskGroup() as group:
+            for one in ready:
+                group.create_task(self._run(one))
+
+    async def _children(self, ready: list[Ready]) -> list[NewRun]:
+        """The runs that these calls start now. A call past those waits for the next round."""
+        children: list[NewRun] = []
+        room = sub_agents.IN_ALL - sub_agents.started_so_far(self._attempt) if ready else 0
+        for one in ready:
+            if len(children) >= room:
+                await self._end(one.call, f"A run may call sub-agents {sub_agents.IN_ALL} times at most.", "error")
+            elif len(children) < sub_agents.AT_ONCE:
+                children += await self._run(one)
+        return children
+
+    def _pause(self, pending: list[PendingCall]) -> Pause:
+        tools = self._attempt.definition.tools
+        for call in pending:
+            self._attempt.history.record(Asked(self._attempt.run.id, call.id, tools[call.name].fingerprint))
+        self._journal.emit(ConfirmRequired(pending))
+        held = [HeldCall(call.id, call.approver == "backend", jsontext.dumps(call), call.name) for call in pending]
+        return Pause(jsontext.dumps(held))
+
+    async def _run(self, ready: Ready) -> list[NewRun]:
+        """Run a call inside the hooks, and record its result; or return the child that has to run first."""
+        call, tool, hooks = ready.call, ready.tool, self._attempt.hooks
+        use = ToolUse(call.id, call.name, copy.deepcopy(ready.input) if hooks.has("around_tool") else ready.input)
+        children: list[NewRun] = []
         about = {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": tool.name, "gen_ai.tool.call.id": call.id}
         with tracing.span(f"execute_tool {tool.name}", {**about}) as span:
             try:
-                async with asyncio.timeout(tool.timeout) as limit:
-                    value = await invoke(tool.function, **arguments)
-            except Exception as raised:
-                error = (raised.__cause__ if isinstance(raised, Escaped) else None) or raised
-                tracing.fail(span, type(error).__name__)
-                late = f"The call timed out after {tool.timeout:g} s, so its outcome is unknown."
-                await self._end(call, late if limit.expired() else self._explain(tool, error), "error")
+                value = await hooks.around_tool(use, ready.context, lambda: self._call(ready, use.input, children))
+            except (Exception, Suspended) as error:
+                if not children:
+                    tracing.fail(span, type(unwrapped(error)).__name__)
+                    await self._end(call, await self._explain(error, ready.context), "error")
             else:
-                await self._end(call, self._report(tool, value), "ok")
+                if not children:
+                    await self._end(call, await self._report(value, ready.context), "ok")
+        return children[:1]
 
-    def _report(self, tool: Tool[..., Any], value: object) -> str | list[Block]:
+    async def _call(self, ready: Ready, input: dict[str, Any], children: list[NewRun]) -> Any:
+        """The tool itself, with its input as the hooks have left it."""
+        call, tool = ready.call, ready.tool
+        arguments = ready.arguments if input == ready.input else tool.bind(input, ready.context)
+        if tool.agent and call.decided and call.started:
+            return sub_agents.result_of(tool.agent, call.decided)
+        if tool.agent:
+            children.append(sub_agents.child_of(self._attempt, call, tool.agent, arguments["input"]))
+            raise Suspended
+        try:
+            async with asyncio.timeout(tool.timeout) as limit:
+                return await invoke(tool.function, **arguments)
+        except Exception:
+            if limit.expired():
+                raise ToolError(f"The call timed out after {tool.timeout:g} s, so its outcome is unknown.") from None
+            raise
+
+    async def _report(self, value: object, context: Context) -> str | list[Block]:
         try:
             return to_content(value, self._most_characters)
         except BaseException as error:  # Told that the call failed, the model would make it again.
-            log.error("tool failed", tool=tool.name, exc_info=error)
+            await self._attempt.report_error("tool failed", error, context)
             return f"The call ran, but its result, of type {type(value).__name__}, cannot be put into JSON."
 
-    def _explain(self, tool: Tool[..., Any], error: BaseException) -> str | list[Block]:
-        try:
-            if isinstance(error, ToolError):
+    async def _explain(self, error: BaseException, context: Context) -> str | list[Block]:
+        if isinstance(error, ToolError | Blocked):
+            with suppress(Exception):  # Its `__str__` may be broken.
                 return self._say(str(error))
-            log.error("tool failed", tool=tool.name, exc_info=error)
-        except Exception:  # The error's own `__str__` is broken.
-            log.error("tool failed", tool=tool.name, exception=type(error).__name__)
-        return f"The tool failed with {type(error).__name__}."
+        await self._attempt.report_error("tool failed", error, context)
+        return f"The tool failed with {type(unwrapped(error)).__name__}."
 
     def _say(self, text: str) -> str | list[Block]:
         return to_content(text, self._most_characters)
 
     async def _end(self, call: ToolCall, content: str | list[Block], outcome: Outcome) -> None:
-        tool, is_error = self._tools.get(call.name), outcome != "ok"
+        tool, is_error = self._attempt.definition.tools.get(call.name), outcome != "ok"
         shown = bool(tool and tool.show_result)
         call.returned = Returned(self._attempt.run.id, call.id, content, is_error, shown)
         recorded = await self._attempt.history.record_result(call.returned)
         self._journal.step(CallEnded(tool.name if tool else "(unknown)", outcome))
         denied: Any = outcome == "denied" or UNSET
         self._journal.emit(ToolResult(call.id, call.name, is_error, recorded.content if shown else UNSET, denied))
-
-    async def _progress(self, call: ToolCall, message: str, data: dict[str, Any]) -> None:
-        if asyncio.get_running_loop() is not self._loop:  # A plain tool has called it with asyncio.run().
-            await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(self._progress(call, message, data), self._loop))
-        elif not call.returned:
-            await self._journal.keep_up()
-            self._send(Progress(call.id, call.name, jsontext.mend(str(message)), to_plain(data) or None))
-
-    def _send(self, progress: Progress) -> None:
-        """Send progress within its limits, by which no tool can fill Redis."""
-        if (size := len(progress.encode())) > _PROGRESS_BYTES:
-            progress, size = Progress(progress.id, progress.name, "[This progress is too large to send.]"), 0
-        was_left, self._progress_left = self._progress_left, self._progress_left - size - _FRAME_BYTES
-        if self._progress_left > 0:
-            self._journal.emit(progress)
-        elif was_left > 0:
-            self._journal.emit(Progress(progress.id, progress.name, "[The rest of this run's progress is not sent.]"))

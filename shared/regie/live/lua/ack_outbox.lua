@@ -1,7 +1,7 @@
 -- Removes items that the database has committed. Of an ended run with no later item, Redis then keeps only what
 -- a replay needs, and only for as long as its log lasts.
 -- Takes: a list of `live.outbox.Item`. Returns: whether the outbox has more.
--- Keys: entries, line, log, outbox, run, text, thread, timeline, unarchived
+-- Keys: entries, family, line, log, outbox, run, text, thread, timeline, unarchived
 
 local base = require('base')
 local clock = require('clock')
@@ -13,7 +13,7 @@ local function let_go(id, ended, thread)
   for _, name in ipairs({key('run', id), key('text', id), key('log', id)}) do
     call('PEXPIREAT', name, int(ended + lasts))
   end
-  call('UNLINK', key('entries', id), key('timeline', id))
+  call('UNLINK', key('entries', id), key('timeline', id), key('family', id))
   if not thread then return end
   call('ZREM', key('unarchived', thread), id)
   -- The thread stays a little, for an admission that asked the database just before this archive.

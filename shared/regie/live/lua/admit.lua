@@ -1,18 +1,16 @@
 -- Accepts a run or refuses it, whole: idempotency, the thread, limits, the record, the first viewer, the queue.
--- Takes: a `live.runs.Admission`. Returns: {run = id} or {refusal}; the id is another run's for a repeated key.
+-- Takes: a `live.runs.Admission`. Returns: {run = id} or {refusal}; the id is another run's for a repeated key,
+-- and for a message that steers it.
 -- Keys: idempotency, recent, thread
 
 local base = require('base')
+local births = require('births')
 local clock = require('clock')
 local ledger = require('ledger')
 local limits = require('limits')
-local log = require('log')
-local metrics = require('metrics')
-local outbox = require('outbox')
 local queue = require('queue')
 local record = require('record')
 local threads = require('threads')
-local viewers = require('viewers')
 local call, int, key, refuse = redis.call, base.int, base.key, base.refuse
 
 local IDEMPOTENCY_WINDOW = clock.DAY
@@ -80,9 +78,10 @@ local function overrule(waiting, admission)
       left[#left + 1] = held
     else
       local reason = 'The user sent a new message instead.'
-      local entry = {kind = 'decided', run = waiting.id, id = held.id, approve = false, reason = reason}
+      local caller = type(held.run) == 'string' and held.run or waiting.id
+      local entry = {kind = 'decided', run = caller, id = held.id, approve = false, reason = reason}
       local decision = {id = held.id, tool = held.tool, approve = false, key = sender.key, user = sender.user}
-      moves.decide(waiting, cjson.encode(entry), decision)
+      moves.decide(waiting, caller, cjson.encode(entry), decision)
     end
   end
   if left[1] then waiting.pending_json = cjson.encode(left) else moves.cancel(waiting) end
@@ -97,35 +96,36 @@ local function make_way(run, admission)
   end
 end
 
-local function create(run, admission)
-  -- A thread's history is in the order of creation, which has to hold even if the clock goes back.
-  local last_us = run.thread and tonumber(call('HGET', key('thread', run.thread), 'last_us')) or 0
-  run.created_us = math.max(clock.now_us, last_us + 1, admission.after_us + 1)
-  run.status, run.seq, run.writes = nil, 0, 0
-  record.create(run)
-  limits.set_status(run, 'queued')
-  record.add_entry(run, admission.question_json)
-  outbox.bill(run, clock.today, {runs = 1})
+-- Counts the request against the rate, and has its key lead to the run that answers it.
+local function note_request(admission, id)
+  local run, once = admission.run, admission.once
   for _, payer in ipairs(limits.payers(run)) do
     call('ZADD', key('recent', payer.scope), int(clock.now), run.id)
     call('PEXPIRE', key('recent', payer.scope), clock.MINUTE)
   end
-  local once = admission.once
-  if once then
-    call('SET', key('idempotency', once.key), run.id .. ' ' .. once.request, 'PX', int(IDEMPOTENCY_WINDOW))
-  end
+  if once then call('SET', key('idempotency', once.key), id .. ' ' .. once.request, 'PX', int(IDEMPOTENCY_WINDOW)) end
+end
+
+local function steer(active, admission)
+  local steering, run = require('steering'), admission.run
+  if steering.is_full(active) then return limits.exceeded('steering_messages', 1000) end
+  steering.put(active, {run = run, question_json = admission.question_json, first_event = admission.first_event})
+  note_request(admission, active.id)
+  call('SET', key('idempotency', run.id), active.id, 'PX', clock.MINUTE) -- Should the reply be lost.
+  return {run = active.id}
 end
 
 return function(admission)
-  local run = admission.run
-  if record.find(run.id) then return {run = run.id} end
+  local run, is_steering = admission.run, admission.if_busy == 'steer'
+  local steered = is_steering and call('GET', key('idempotency', run.id))
+  if steered or record.find(run.id) then return {run = steered or run.id} end
   local answer = earlier_run(admission.once) or thread_refusal(run, admission.if_busy) or over_limits(run, admission)
   if answer or admission.is_trial then return answer or {run = run.id} end
+  local active = is_steering and run.thread and threads.first_in_line(run.thread)
+  if active then return steer(active, admission) end
 
-  create(run, admission)
-  if admission.viewer then viewers.join(run, admission.viewer) end
-  log.append(run, {admission.first_event})
-  metrics.note(run, 'queued')
+  births.create(admission, admission.viewer)
+  note_request(admission, run.id)
   if run.thread then make_way(run, admission) end
   if not run.thread or threads.join_line(run) then queue.enqueue(run) end
   return {run = run.id}

@@ -2,10 +2,10 @@
 -- Takes: a `live.runs.Confirmation`. Returns: {run = id} or {refusal}.
 
 local base = require('base')
+local family = require('family')
 local limits = require('limits')
 local metrics = require('metrics')
 local moves = require('moves')
-local queue = require('queue')
 local record = require('record')
 local viewers = require('viewers')
 
@@ -18,13 +18,9 @@ return function(confirmation)
   local refusal = viewer and limits.over_streams(run)
   if refusal then return refusal end
 
-  for _, ruling in ipairs(confirmation.rulings) do
-    moves.decide(run, ruling.entry_json, ruling.decision)
-    run.approved = run.approved or ruling.decision.approve or nil
-  end
+  for _, ruling in ipairs(confirmation.rulings) do moves.decide(run, ruling.run, ruling.entry_json, ruling.decision) end
   run.background, run.detached = run.background or not viewer or nil, confirmation.detached or nil
-  moves.to(run, 'queued')
-  queue.enqueue(run)
+  family.resume(run)
   metrics.note(run, 'confirmed', confirmation.rulings[1].decision.key)
   if viewer then viewers.join(run, viewer) end
   return {run = run.id}

@@ -26,6 +26,7 @@ const STEPS = {
   backoff: ["Queued again: the provider wants a rest", "warn"],
   pace: ["Queued again: the provider's limit is kept for people", "warn"],
   budget: ["Queued again: the budget is reserved", "warn"],
+  delegated: ["Waiting for its sub-agents", "live"],
   completed: ["Completed:", "good"],
   failed: ["Failed:", "bad"],
   cancelled: ["Stopped:", "muted"],

@@ -76,6 +76,8 @@ def upgrade() -> None:
         sa.Column("key_id", TEXT, nullable=False),
         sa.Column("agent", TEXT, nullable=False),
         sa.Column("thread_id", TEXT, nullable=True),
+        sa.Column("parent_id", TEXT, nullable=True),
+        sa.Column("root_id", TEXT, nullable=True),
         sa.Column("background", sa.Boolean(), nullable=False),
         sa.Column("store", sa.Boolean(), nullable=False),
         sa.Column("status", TEXT, nullable=False),
@@ -123,6 +125,9 @@ def upgrade() -> None:
         postgresql_where=sa.text("thread_id IS NULL"),
         sqlite_where=sa.text("thread_id IS NULL"),
     )
+    for name, indexed in (("parent", ["parent_id", "created_at"]), ("root", ["root_id"])):
+        has_one = sa.text(f"{name}_id IS NOT NULL")
+        op.create_index(f"regie_runs_by_{name}", "regie_runs", indexed, postgresql_where=has_one, sqlite_where=has_one)
     op.create_table(
         "regie_storage",
         sa.Column("tenant", TEXT, nullable=False),
@@ -148,7 +153,7 @@ def upgrade() -> None:
         sa.Column("user_name", TEXT, nullable=True),
         sa.Column("thread_id", TEXT, nullable=False),
         sa.Column("agent", TEXT, nullable=False),
-        sa.Column("title", TEXT, nullable=False),
+        sa.Column("title", TEXT, nullable=True),
         sa.Column("created_at", MOMENT, nullable=False),
         sa.Column("updated_at", MOMENT, nullable=False),
         sa.PrimaryKeyConstraint("thread"),

@@ -9,6 +9,7 @@ local limits = require('limits')
 local log = require('log')
 local metrics = require('metrics')
 local outbox = require('outbox')
+local record = require('record')
 local settings = require('settings')
 local NANO = require('python.nano')
 local TOKEN_COUNTS = require('python.token_counts')
@@ -62,17 +63,29 @@ function ledger.usage(tokens, estimated)
   return usage
 end
 
--- Adds a model call to the run's totals, the metrics and the bill, and tells the viewers.
-function ledger.charge(run, day, tokens, estimated)
-  local bill = {cost = tokens.cost, estimates = estimated and 1 or 0}
+-- Adds a model call to the totals of the run and of those that it works for, and tells their viewers.
+local function add_up(run, tokens, usage)
+  for _, name in ipairs(TOKEN_COUNTS) do run[name] = (run[name] or 0) + tokens[name] end
+  run.cost, run.estimated = (run.cost or 0) + tokens.cost, run.estimated or usage.estimated or nil
+  log.emit(run, 'usage', usage)
+  local parent = run.parent and record.find(run.parent)
+  if parent and parent.status == 'running' then
+    outbox.add(parent)
+    add_up(parent, tokens, usage)
+  end
+end
+
+-- Bills a model call, once. `opening` is its `live.steps.OpenTurn`.
+function ledger.charge(run, opening, tokens, estimated)
+  local bill, usage = {cost = tokens.cost, estimates = estimated and 1 or 0}, ledger.usage(tokens, estimated)
   for _, name in ipairs(TOKEN_COUNTS) do
-    run[name], bill[name] = (run[name] or 0) + tokens[name], tokens[name]
+    bill[name] = tokens[name]
     metrics.add(tokens[name], 'tokens', run.agent, name)
   end
-  run.cost, run.estimated = (run.cost or 0) + tokens.cost, run.estimated or estimated or nil
   metrics.add(tokens.cost, 'cost', run.agent)
-  outbox.bill(run, day, bill)
-  log.emit(run, 'usage', ledger.usage(tokens, estimated))
+  outbox.bill(run, opening.day, bill)
+  usage.model = opening.model
+  add_up(run, tokens, usage)
 end
 
 return ledger

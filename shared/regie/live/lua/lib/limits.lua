@@ -1,5 +1,5 @@
 -- The limits of a run's tenant and user, and the sets of runs that they count.
--- Invariant: a run that has not ended is in the `active` set of its status, for each of its scopes.
+-- Invariant: a run that has not ended is in the `active` set of what it counts as, for each of its scopes.
 -- Keys: active, limits, paused, streams
 
 local base = require('base')
@@ -50,14 +50,20 @@ function limits.count(scope, status)
   return call('SCARD', key('active', scope, status))
 end
 
--- Gives the run a status, and moves it to that status's sets.
+-- What a run counts as. A parent that waits for its children is queued in their place, and holds no slot.
+local function counted_as(run, status)
+  if status == 'running' and run.children then status = 'queued' end
+  return status == 'queued' and run.parent and 'delegated' or status
+end
+
+-- Gives the run a status, and moves it to the sets of what it then counts as.
 function limits.set_status(run, status)
-  local user = limits.user_payer(run)
+  local user, before, after = limits.user_payer(run), run.counts_as or run.status, counted_as(run, status)
   for _, scope in ipairs({limits.scope('tenant', run.tenant), limits.scope('agent', run.agent), user and user.scope}) do
-    if run.status then call('SREM', key('active', scope, run.status), run.id) end
-    if TRANSITIONS[status] then call('SADD', key('active', scope, status), run.id) end
+    if before then call('SREM', key('active', scope, before), run.id) end
+    if TRANSITIONS[status] then call('SADD', key('active', scope, after), run.id) end
   end
-  run.status = status
+  run.status, run.counts_as = status, after ~= status and after or nil
 end
 
 -- How many more of a payer's runs may be running.

@@ -1,5 +1,5 @@
 -- Every move of a run from one status to the next, with all that goes with it.
--- Keys: leases, log
+-- Keys: entries, leases, log
 
 local base = require('base')
 local budgets = require('budgets')
@@ -33,10 +33,11 @@ end
 
 -- Gives a run its next status, and gives up whatever the present one holds.
 function moves.to(run, status)
-  assert(TRANSITIONS[run.status][status], 'a run cannot go from ' .. run.status .. ' to ' .. status)
+  local is_allowed = TRANSITIONS[run.status][status] or (status == 'running' and run.children)
+  assert(is_allowed, 'a run cannot go from ' .. run.status .. ' to ' .. status)
   if run.priority then queue.dequeue(run) end
   if run.lease then release_lease(run) end
-  if status ~= 'running' then budgets.revoke(run) end
+  if status ~= 'running' or run.children then budgets.revoke(run) end
   if run.status == 'waiting' then
     call('XDEL', key('log', run.id), int(run.seq)) -- Without the pause's `done`, a replay runs through it.
     run.pending_json, run.stop_reason = nil, nil
@@ -49,7 +50,8 @@ end
 
 local function emit_done(run)
   local usage = ledger.usage(run, run.estimated)
-  log.emit(run, 'done', {status = run.status, stop_reason = run.stop_reason or cjson.null, usage = usage})
+  local stop_reason = run.stop_reason or cjson.null
+  log.emit(run, 'done', {status = run.status, stop_reason = stop_reason, usage = usage, next_run_id = run.next_run})
 end
 
 -- `claim` is a `live.leases.Claim`.
@@ -76,24 +78,43 @@ function moves.requeue(run, why, places)
   metrics.note(run, why)
 end
 
+-- Has a run wait for its children, whose own deadlines come before its.
+function moves.suspend(run)
+  moves.to(run, 'running')
+  run.deadline = clock.now + settings.background_queue_timeout + settings.confirm_timeout + settings.run_timeout
+  record.set_alarm(run)
+  metrics.note(run, 'delegated')
+end
+
 function moves.pause(run, pending_json)
   moves.to(run, 'waiting')
   run.pending_json, run.stop_reason = pending_json, 'tool_use'
   run.cancel_at, run.approved, run.crashes_json = nil, nil, nil
-  run.deadline = clock.now + settings.confirm_timeout
+  run.deadline = clock.now + settings.confirm_timeout * (run.parent and 2 or 1) -- The root's comes first.
   record.set_alarm(run)
   emit_done(run)
   metrics.note(run, 'waiting')
+  local parent = run.parent and record.find(run.parent)
+  if parent and parent.children then require('family').settle(parent) end
 end
 
--- Records the answer to a pending call: its history entry, and a `live.records.DecisionRecord`.
-function moves.decide(run, entry_json, decision)
-  record.add_entry(run, entry_json)
+local function note_decision(run, decision)
   local decisions = cjson.decode(run.decisions_json or '[]')
   decision.at = clock.now
   decisions[#decisions + 1] = decision
   run.decisions_json = cjson.encode(decisions)
   outbox.add(run)
+end
+
+-- Records the answer to a pending call of this run, or of its descendant `caller`: a history entry for the run that
+-- made the call, and a `live.records.DecisionRecord` for both.
+function moves.decide(run, caller, entry_json, decision)
+  note_decision(run, decision)
+  local maker = record.find(caller)
+  if not maker then return end
+  if maker ~= run then note_decision(maker, decision) end
+  record.add_entry(maker, entry_json)
+  maker.approved = maker.approved or decision.approve or nil
 end
 
 local OF_NO_USE_AFTER_THE_END = {
@@ -104,20 +125,25 @@ local OF_NO_USE_AFTER_THE_END = {
 -- Ends a run: the bill, `done`, and the thread's next run. `ending` is a `live.steps.Finish`.
 function moves.finish(run, ending)
   if run.turn_json then turn.close(run, {}) end
+  if run.children then require('family').stop(run, ending.stop_reason) end
+  if run.unscreened then call('UNLINK', key('entries', run.id)) end
   moves.to(run, ending.status)
   base.spend(80)
   run.ended = clock.now
   run.stop_reason, run.error, run.output_json = ending.stop_reason, ending.error, ending.output_json
   for _, name in ipairs(OF_NO_USE_AFTER_THE_END) do run[name] = nil end
   record.set_alarm(run)
+  if run.steered then require('steering').pass_on(run) end
+  local message
   if ending.error then
-    local message = ending.message or require('python.reasons')[ending.error] .. (ending.detail or '')
+    message = ending.message or require('python.reasons')[ending.error] .. (ending.detail or '')
     run.error_message = (ending.message or ending.detail) and message
     log.emit(run, 'error', {reason = ending.error, message = message})
   end
   emit_done(run)
   call('PEXPIRE', key('log', run.id), int(settings.log_retention))
   if run.thread then threads.leave_line(run) end
+  if run.parent then require('family').report(run, ending, message) end
   local why = ending.error or ending.stop_reason or ''
   metrics.count('runs', run.agent, run.status, why)
   metrics.observe('duration', run.agent, clock.now - run.created_us / 1000)

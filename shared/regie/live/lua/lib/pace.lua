@@ -11,22 +11,41 @@ local call, key = redis.call, base.key
 local pace = {}
 
 local KEPT_FOR_PEOPLE, USUAL_OUTPUT, REMEMBERED_FOR = 0.2, 500, 60 * clock.MINUTE
+-- How long a claim may take to become a call, and a call to reach the provider.
+local UNDER_WAY = 1000
 
 local states, changed = {}, {}
 
--- `calls` and `input` are sums of all that was drawn. `usual` is the input of the last background call that asked.
+-- An amount is a number of calls and their input tokens.
+local NOTHING = {0, 0}
+
+local function plus(amount, times, other)
+  return {math.max(amount[1] + times * other[1], 0), math.max(amount[2] + times * other[2], 0)}
+end
+
+local function cost(bucket_name, amount)
+  local calls, input, output = amount[1], amount[2], amount[1] * USUAL_OUTPUT
+  return ({requests = calls, input_tokens = input, output_tokens = output, tokens = input + output})[bucket_name]
+end
+
+-- `drawn` is the sum of all calls, and `arrived` that sum a moment ago. `claimed` is what runs that are about to call
+-- will draw, if they are like `usual`, the last background call that asked.
 local function state_of(model)
   if states[model] then return states[model] end
   local stored = call('GET', key('headroom', model))
   -- Until the provider has told its limits, background work starts gently.
   local state = stored and cjson.decode(stored) or {
-    at = clock.now, calls = 0, input = 0, usual = 0, is_guess = true,
-    buckets = {requests = {limit = 20, left = 20, rate = 0.01}},
+    at = clock.now, is_guess = true, buckets = {requests = {limit = 20, left = 20, rate = 0.01}},
   }
+  for _, name in ipairs({'drawn', 'sent', 'arrived', 'claimed'}) do state[name] = state[name] or NOTHING end
   for _, bucket in pairs(state.buckets) do
     bucket.left = math.min(bucket.left + bucket.rate * (clock.now - state.at), bucket.limit)
   end
-  state.at, states[model] = clock.now, state
+  if clock.now - (state.sent_at or 0) > UNDER_WAY then
+    state.arrived, state.sent, state.sent_at = state.sent, state.drawn, clock.now
+  end
+  if clock.now - (state.claimed_at or 0) > UNDER_WAY then state.claimed = NOTHING end
+  state.at, state.usual, states[model] = clock.now, state.usual or {1, 0}, state
   return state
 end
 
@@ -36,64 +55,59 @@ base.defer(function()
   end
 end)
 
-local function cost(bucket_name, calls, input)
-  local output = calls * USUAL_OUTPUT
-  return ({requests = calls, input_tokens = input, output_tokens = output, tokens = input + output})[bucket_name]
-end
-
-local function draw(model, calls, input)
-  local state = state_of(model)
-  if not next(state.buckets) then return end
-  for name, bucket in pairs(state.buckets) do bucket.left = bucket.left - cost(name, calls, input) end
-  state.calls, state.input, changed[model] = state.calls + calls, state.input + input, true
-end
-
-local function has_room(model, input)
-  for name, bucket in pairs(state_of(model).buckets) do
+local function has_room(state, amount, beside)
+  for name, bucket in pairs(state.buckets) do
     -- A call that is nearly as large as the limit would never find that much room.
-    local drawn = math.min(cost(name, 1, input), bucket.limit / 2)
-    if bucket.left - drawn < KEPT_FOR_PEOPLE * bucket.limit then return false end
+    local needed = math.min(cost(name, amount), bucket.limit / 2) + cost(name, beside)
+    if bucket.left - needed < KEPT_FOR_PEOPLE * bucket.limit then return false end
   end
   return true
 end
 
--- Whether a background run may be claimed. Its call is not built yet, so it is taken to be like the last.
 function pace.may_claim(model)
-  return has_room(model, state_of(model).usual)
+  local state = state_of(model)
+  return has_room(state, state.usual, state.claimed)
 end
 
 function pace.note_claim(run, model)
-  run.paced = state_of(model).usual
-  draw(model, 1, run.paced)
+  local state = state_of(model)
+  if not next(state.buckets) then return end
+  state.claimed, state.claimed_at, changed[model] = plus(state.claimed, 1, state.usual), clock.now, true
+  run.paced = state.usual[2]
 end
 
 function pace.forget_claim(run, model)
-  if run.paced then draw(model, -1, -run.paced) end
-  run.paced = nil
+  if not run.paced then return end
+  local state = state_of(model)
+  state.claimed, changed[model], run.paced = plus(state.claimed, -1, {1, run.paced}), true, nil
 end
 
 -- Draws for a `live.steps.OpenTurn`, and notes on it how much was drawn by then.
 -- Returns false, and draws nothing, for a background call that has to wait.
 function pace.draw(run, opening)
-  local model, prompt = opening.model, opening.prompt
-  local state, input = state_of(model), prompt.input_tokens + prompt.cache_creation_input_tokens
-  if run.background and next(state.buckets) then
-    state.usual, changed[model] = input, true
-    if not opening.again and not has_room(model, input) then return false end
+  local state, prompt = state_of(opening.model), opening.prompt
+  local amount = {1, prompt.input_tokens + prompt.cache_creation_input_tokens}
+  if next(state.buckets) and (run.background or not state.is_guess) then
+    state.usual, changed[opening.model] = run.background and amount or state.usual, true
+    if run.background and not opening.again and not has_room(state, amount, NOTHING) then return false end
+    for name, bucket in pairs(state.buckets) do bucket.left = bucket.left - cost(name, amount) end
+    state.drawn = plus(state.drawn, 1, amount)
   end
-  if run.background or not state.is_guess then draw(model, 1, input) end
-  opening.calls, opening.input = state.calls, state.input
+  opening.drawn, opening.arrived = state.drawn, state.arrived
   return true
 end
 
--- Takes in a response's `live.steps.RateLimit`s, less what has been drawn since its call opened.
+-- Takes in a response's `live.steps.RateLimit`s. They know nothing of the calls that opened later, and may or may not
+-- know of those just before. Between these two bounds, the count that is kept here stands.
 function pace.correct(opening, limits)
   local state, buckets = state_of(opening.model), {}
-  local calls, input = math.max(state.calls - opening.calls, 0), math.max(state.input - opening.input, 0)
+  local later, recent = plus(state.drawn, -1, opening.drawn), plus(state.drawn, -1, opening.arrived)
   for name, told in pairs(limits) do
+    local known = not state.is_guess and state.buckets[name]
+    local counted = known and known.left or told.limit - cost(name, state.drawn)
+    local left = math.min(math.max(counted, told.remaining - cost(name, recent)), told.remaining - cost(name, later))
     local refill = told.full_in > 0 and (told.limit - told.remaining) / math.max(told.full_in, 1000) or 0
-    local rate = math.max(told.limit / clock.MINUTE, refill)
-    buckets[name] = {limit = told.limit, left = told.remaining - cost(name, calls, input), rate = rate}
+    buckets[name] = {limit = told.limit, left = left, rate = math.max(told.limit / clock.MINUTE, refill)}
   end
   if next(buckets) or next(state.buckets) then changed[opening.model] = true end
   state.buckets, state.is_guess = buckets, nil

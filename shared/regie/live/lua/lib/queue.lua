@@ -19,7 +19,7 @@ end
 
 -- `places` are those in which it is held, if any.
 function queue.enqueue(run, priority, wait_until, places)
-  local is_patient = run.background or run.detached or run.approved
+  local is_patient = run.background or run.detached or run.approved or run.parent
   local timeout = is_patient and settings.background_queue_timeout or settings.queue_timeout
   run.priority = priority or run.background and 'background' or 'interactive'
   run.enqueued = clock.now

@@ -1,14 +1,17 @@
 -- A worker's write, applied step by step. `live/steps.py` describes the steps.
 -- A step that is turned down returns its verdict, and may add a detail.
+-- Keys: entries
 
 local backoff = require('backoff')
 local base = require('base')
 local budgets = require('budgets')
 local clock = require('clock')
 local crashes = require('crashes')
+local family = require('family')
 local log = require('log')
 local metrics = require('metrics')
 local moves = require('moves')
+local outbox = require('outbox')
 local pace = require('pace')
 local record = require('record')
 local turn = require('turn')
@@ -16,6 +19,7 @@ local turn = require('turn')
 local STEPS = {
   cleared = crashes.clear,
   confined = crashes.confine,
+  delegate = family.delegate,
   draft = turn.draft,
   finish = moves.finish,
   on_trial = crashes.begin_trial,
@@ -29,6 +33,21 @@ function STEPS.record(run, step)
   record.add_entry(run, step.entry_json)
 end
 
+function STEPS.screened(run, step)
+  run.unscreened, run.title = not step.question_json or nil, step.title
+  if step.question_json then redis.call('LSET', base.key('entries', run.id), 0, step.question_json) end
+  outbox.add(run)
+end
+
+function STEPS.message_taken(run)
+  require('steering').take(run)
+end
+
+function STEPS.relay(run, step)
+  local root = record.find(run.root)
+  if root and root.status == 'running' then log.append(root, {step.event}) end
+end
+
 -- Sends the run back to the queue, where it waits with no slot.
 local function hold_back(run, why, places)
   moves.requeue(run, why, places)
@@ -40,7 +59,8 @@ function STEPS.open_turn(run, step)
     run.approved = nil
     record.set_alarm(run)
   end
-  if run.cancel_at then return 'unwatched' end
+  if family.is_unwatched(run) then return 'unwatched' end
+  if run.steered and step.takes_messages then return 'steered' end
   pace.forget_claim(run, step.model)
   local paused = not step.again and backoff.places_to_wait(run, step.model)
   if paused then return hold_back(run, 'backoff', paused) end
@@ -80,7 +100,7 @@ function STEPS.retry(run, step)
 end
 
 function STEPS.start_calls(run, step)
-  if run.cancel_at and not run.approved then return 'unwatched' end
+  if family.is_unwatched(run) then return 'unwatched' end
   run.phase = 'tools'
   for _, started in ipairs(step.calls) do
     record.add_entry(run, started.entry_json)

@@ -60,6 +60,7 @@ function threads.review(chore)
   local thread = string.match(chore, ':(.*)')
   local first = threads.first_in_line(thread)
   while first and is_interrupted(first) do
+    require('steering').discard(first)
     require('moves').cancel(first)
     if not base.has_time() then return chores.plan(chore, 0) end
     first = threads.first_in_line(thread)

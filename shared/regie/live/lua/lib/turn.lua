@@ -47,7 +47,7 @@ function turn.close(run, closing)
   local text = closing.text or log.text_since(run, opening.seq)
   local tokens = closing.tokens or not closing.unbilled and estimate(opening, (opening.drafted or 0) + #text)
   ledger.book(run, opening.day, -opening.reservation, tokens and tokens.cost or 0)
-  if tokens then ledger.charge(run, opening.day, tokens, not closing.tokens) end
+  if tokens then ledger.charge(run, opening, tokens, not closing.tokens) end
   if opening.drafted then
     if not (closing.text or closing.reset) then text = (call('GET', key('draft', run.id)) or '') .. text end
     call('UNLINK', key('draft', run.id))

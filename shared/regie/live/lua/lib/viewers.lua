@@ -35,7 +35,7 @@ function viewers.join(run, viewer)
   call('HSET', key('viewers', viewer.gateway), viewer.name, table.concat(place, ' '))
   call('ZADD', key('alive'), 'NX', int(clock.now + settings.lease), viewer.gateway)
   if call('HINCRBY', key('audience', run.id), viewer.gateway, 1) == 1 then set_gateways(run) end
-  if run.cancel_at or run.hold_until then
+  if (run.cancel_at or run.hold_until) and not run.parent then
     run.cancel_at, run.hold_until = nil, nil
     record.set_alarm(run)
   end
@@ -60,7 +60,8 @@ function viewers.leave(gateway, viewer, moving)
     call('HDEL', key('audience', id), gateway)
     if run then set_gateways(run) end
   end
-  if not run or run.background or run.detached or run.status == 'waiting' or record.has_ended(run) then return end
+  if not run or run.background or run.detached or run.parent then return end
+  if run.status == 'waiting' or record.has_ended(run) then return end
   if moving then run.hold_until = clock.now + TIME_TO_RECONNECT else metrics.count('disconnects', run.agent) end
   if not run.gateways then begin_grace(run) end
 end

@@ -1,0 +1,33 @@
+"""`Hooks`: the author's code around a run's input, its tools and its output."""
+
+from collections.abc import Callable
+from typing import Any
+
+from regie.tools import Context
+from regie.wire.events import ToolUse
+
+
+class Blocked(Exception):
+    """Raise it in a hook to refuse. Its message is shown to the caller or, around a tool, to the model."""
+
+
+class Hooks:
+    """Subclass it, and override any of these, plain or async. A hook that raises lets nothing through."""
+
+    def on_input(self, text: str, ctx: Context) -> Any:
+        """Sees each message before anything keeps it. A str takes the place of the text."""
+
+    def around_tool(self, call: ToolUse, ctx: Context, run: Callable[[], Any]) -> Any:
+        """Returns the call's result. `run()` runs the tool with `call.input`, and is awaited in an async hook."""
+        return run()
+
+    def on_output(self, text: str, ctx: Context) -> Any:
+        """Sees each turn's text, which is held until then. A str takes its place."""
+
+    def on_error(self, error: BaseException, ctx: Context) -> Any:
+        """Is told of an exception in the agent's own code. In a tool's, `ctx.tool` has its name."""
+
+
+def overridden(hooks: Hooks, name: str) -> Callable[..., Any] | None:
+    method: Callable[..., Any] = getattr(hooks, name)
+    return None if getattr(method, "__func__", None) is getattr(Hooks, name) else method

@@ -1,0 +1,80 @@
+"""Calls an agent's hooks, in the order in which it lists them. The first is the outermost around a tool."""
+
+import asyncio
+import inspect
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
+from typing import Any, Literal
+
+import structlog
+
+from regie import Context, Hooks
+from regie.hooks import overridden
+from regie.wire import jsontext
+from regie.wire.events import ToolUse
+from regie_worker.tools.invoke import Escaped, invoke
+
+log = structlog.get_logger()
+
+Run = Callable[[], Awaitable[Any]]
+
+
+class AgentHooks:
+    def __init__(self, hooks: Sequence[Hooks]) -> None:
+        self._methods = {
+            name: [method for one in hooks if (method := overridden(one, name))]
+            for name in vars(Hooks)
+            if not name.startswith("_")
+        }
+
+    def has(self, name: str) -> bool:
+        return bool(self._methods[name])
+
+    async def screen(self, name: Literal["on_input", "on_output"], text: str, context: Context) -> str:
+        """The text as the hooks leave it. Raises what they raise."""
+        for method in self._methods[name]:
+            if not isinstance(replacement := await invoke(method, text, context), str | None):
+                raise TypeError(
+                    f"{name} returns a str or None, not {type(replacement).__name__}. Raise Blocked to refuse."
+                )
+            text = text if replacement is None else jsontext.mend(replacement)
+        return text
+
+    async def around_tool(self, call: ToolUse, context: Context, run: Run) -> Any:
+        for method in reversed(self._methods["around_tool"]):
+            run = partial(_around, method, call, context, run)
+        return await run()
+
+    async def tell_of(self, error: BaseException, context: Context) -> None:
+        for method in self._methods["on_error"]:
+            try:
+                await invoke(method, unwrapped(error), context)
+            except Exception:
+                log.exception("on_error failed")
+
+
+def unwrapped(error: BaseException) -> BaseException:
+    """What the author's code raised, without what carried it."""
+    while isinstance(error, Escaped) and error.__cause__:
+        error = error.__cause__
+    return error
+
+
+async def _around(method: Callable[..., Any], call: ToolUse, context: Context, run: Run) -> Any:
+    if inspect.iscoroutinefunction(method):
+        return await invoke(method, call, context, run)
+    # A plain hook has a thread of its own, in which `run()` blocks. A cancel has to reach the tool all the same.
+    loop, running = asyncio.get_running_loop(), []
+
+    async def run_here() -> Any:
+        return await run()
+
+    def run_and_wait() -> Any:
+        running.append(asyncio.run_coroutine_threadsafe(run_here(), loop))
+        return running[-1].result()
+
+    try:
+        return await invoke(method, call, context, run_and_wait)
+    finally:
+        for future in running:
+            future.cancel()
