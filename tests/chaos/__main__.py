@@ -3,6 +3,7 @@
 import argparse
 import io
 import itertools
+import json
 import sys
 import threading
 import time
@@ -19,8 +20,15 @@ from tests.support.fleet import Fleet
 from tests.support.postgres import Postgres
 from tests.support.proxy import Proxy
 
-ROOMY = {"runs_per_minute": 10**6, "user_runs_per_minute": 10**6, "user_max_streams": 1000}
-ROOMY |= {"daily_budget_usd": 10**5, "user_daily_budget_usd": 10**5}
+ROOMY = {
+    "runs_per_minute": 10**6,
+    "user_runs_per_minute": 10**6,
+    "user_max_streams": 1000,
+    "user_daily_budget_usd": 10**5,
+}
+PRICES = json.dumps({"claude-opus-4-8": {"input": 0.01, "output": 25}})
+"""A call reserves $2.50 and costs about $0.001, so a budget stays tight for long and is never spent."""
+REQUEUES = ("takeover", "handover", "budget", "backoff")
 
 
 def parse_options():
@@ -34,6 +42,11 @@ def parse_options():
     return parser.parse_args()
 
 
+def tight_budget(options):
+    """It has room for the calls of a quarter of the clients at once, besides what they will spend."""
+    return 2.5 * (1 + options.clients / 4) + 0.002 * max(options.runs, 100 * options.faults)
+
+
 def say(line):
     print(line, file=sys.__stdout__, flush=True)
 
@@ -42,7 +55,8 @@ def weather(storm, clients, options):
     """Faults go on until there have been enough of both, so every one of them meets a fleet under load."""
     stop = threading.Event()
     with ThreadPoolExecutor(len(clients)) as pool:
-        chats = [pool.submit(client.chat, stop) for client in clients]
+        poisoner, *innocents = clients
+        chats = [pool.submit(poisoner.poison, stop), *(pool.submit(client.chat, stop) for client in innocents)]
         try:
             while not any(chat.done() for chat in chats):
                 runs, faults = sum(len(client.exchanges) for client in clients), storm.dealt.total()
@@ -53,18 +67,20 @@ def weather(storm, clients, options):
                 storm.strike()
         finally:
             stop.set()
-            storm.calm()
+            storm.calm(chats)
         failures = [chat.exception() for chat in chats]
         failures += [last.exception() for last in [pool.submit(client.continue_threads) for client in clients]]
     return [f"each client gets its answer: {failure!r}" for failure in failures if failure]
 
 
-def summarise(storm, exchanges):
+def summarise(storm, exchanges, milestones):
     events = [event for exchange in exchanges for event in exchange.events]
     endings = Counter(f"runs {exchange.status} ({exchange.outcome})" for exchange in exchanges)
     seen = Counter(
         f"{event.name} events" for event in events if event.name in ("tool_use", "confirm_required", "reset")
     )
+    seen.update(f"returns to the queue ({what})" for run in milestones.values() for what in run if what in REQUEUES)
+    seen.update("runs resumed by a supervisor who hung up" for exchange in exchanges if exchange.is_detached)
     for what, count in [*sorted(storm.dealt.items()), *sorted(seen.items()), *sorted(endings.items())]:
         say(f"{count:7}  {what}")
 
@@ -76,13 +92,17 @@ def main(options, postgres):
     fleet.settings["database_url"] = postgres.create_database() if postgres else f"sqlite:///{fleet.folder}/regie.db"
     with fleet, Proxy(fleet) as proxy:
         env = unfenced(fleet.folder / "copy") if options.without_fencing else {}
-        storm = Storm(fleet, proxy, postgres, options.seed, env)
-        urls, api = [gateway.url for gateway in fleet.gateways], fleet.api(**ROOMY)
-        clients = [Client(f"user-{number}", urls, api.key, options.seed) for number in range(options.clients)]
+        storm = Storm(fleet, proxy, postgres, options.seed, env | {"REGIE_PRICES": PRICES})
+        urls, api = (
+            [gateway.url for gateway in fleet.gateways],
+            fleet.api(daily_budget_usd=tight_budget(options), **ROOMY),
+        )
+        clients = [Client(f"user-{number}", urls, api.key, options.seed) for number in range(1 + options.clients)]
         violations = weather(storm, clients, options) + storm.deaths
         exchanges = [exchange for client in clients for exchange in client.exchanges]
-        violations += Checker(fleet, api, model, exchanges).violations()
-    summarise(storm, exchanges)
+        checker = Checker(fleet, api, model, exchanges)
+        violations += checker.violations()
+    summarise(storm, exchanges, checker.milestones)
     for check, alike in itertools.groupby(violations, lambda violation: violation.partition(":")[0]):
         found = list(alike)
         say(

@@ -47,4 +47,12 @@ async def delete(label: str, seconds: float) -> str:
     return label
 
 
-clerk = Agent("clerk", tools=[look_up, draw, charge, delete], max_tokens=256)
+@tool(idempotent=True)
+async def poison(label: str, seconds: float) -> str:
+    """Kills its worker, every time."""
+    begin(label)
+    await asyncio.sleep(seconds)
+    os._exit(int(os.environ["POISONED"]))
+
+
+clerk = Agent("clerk", model="claude-opus-4-8", tools=[look_up, draw, charge, delete, poison], max_tokens=100_000)

@@ -10,6 +10,7 @@ from collections import Counter, defaultdict
 
 from sqlalchemy import text as sql
 
+from tests.chaos.clients import IMPATIENT
 from tests.chaos.faults import LEASE
 from tests.support.api import text_of
 from tests.support.fleet import redis_key
@@ -19,6 +20,7 @@ LASTING = {"format", "fleet", "limits", "outbox", "processes", "alive", "last_sw
 LASTING |= {"wake", "served", "totals"}
 """The kinds of key that a fleet keeps for good, whatever its users do."""
 EXPIRING = {"credential", "idempotency", "claimed", "duty", "reconnecting", "recent", "requests", "ledger", "minute"}
+EXPIRING |= {"backoff", "failing", "headroom", "paced"}
 """Those that may outlast an erasure for a while. They hold nothing that a user wrote."""
 ERASED_TABLES = ("runs", "labels", "threads", "chapters", "files", "file_contents", "tokens")
 AMOUNTS = ("input_tokens", "output_tokens", "cache_creation_input_tokens", "cache_read_input_tokens", "cost_nanousd")
@@ -30,9 +32,12 @@ class Checker:
         # Before any listing, which would archive it.
         self._unarchived = _lasting(lambda: fleet.redis.xrange(redis_key("outbox")))
         self._records = {run["id"]: run for run in self._all_runs()}
+        rows = self._rows("SELECT id, timeline FROM regie_runs")
+        self.milestones = {run_id: [what for _, what, _ in json.loads(timeline)] for run_id, timeline in rows}
 
     def violations(self):
         checks = (self.the_outbox_empties, self.each_run_ended_once, self.clients_saw_what_is_stored)
+        checks += (self.no_innocent_run_failed, self.each_approved_call_was_started)
         checks += (self.tools_ran_at_most_once, self.threads_are_whole, self.each_run_has_its_row)
         checks += (self.chapters_match_their_runs, self.storage_adds_up, self.the_bill_adds_up)
         checks += (self.nothing_is_left_over, self.erasure_leaves_only_the_bill, self.no_error_was_logged)
@@ -48,9 +53,20 @@ class Checker:
             record, endings = self._records[exchange.run_id], [event for event in exchange.events if _ends(event)]
             if endings != exchange.events[-1:] or record["status"] != exchange.status:
                 yield f"{exchange.run_id} is {record['status']}, and its client saw {endings}"
-            own_doing = {"cancels": "cancelled", "walks away": "abandoned"}.get(exchange.habit)
-            if exchange.outcome not in ("end_turn", "worker_crashed", own_doing):
-                yield f"{exchange.run_id}, whose client {exchange.habit}, ended with {exchange.outcome}"
+
+    def no_innocent_run_failed(self):
+        for exchange in self._exchanges:
+            if exchange.outcome not in _deserved(exchange):
+                told = f"{exchange.outcome} after {self.milestones[exchange.run_id]}"
+                yield f"{exchange.run_id}, whose client {exchange.habit}, ended with {told}"
+
+    def each_approved_call_was_started(self):
+        """A worker may be lost between its checkpoint and the tool's first line. The call is then not made again."""
+        begun = set((self._fleet.folder / "begun").read_text().split())
+        for exchange in self._exchanges:
+            steps = [what for what in self.milestones[exchange.run_id] if what in ("tool", "turn", "takeover")]
+            if ("tool", "takeover") not in itertools.pairwise(steps):
+                yield from (f"{label} of {exchange.run_id} never ran" for label in exchange.approved - begun)
 
     def clients_saw_what_is_stored(self):
         for exchange in self._exchanges:
@@ -206,6 +222,15 @@ def _all(check):
         yield from check()
     except Exception as error:
         yield repr(error)
+
+
+def _deserved(exchange):
+    """The ways in which the run may end."""
+    if exchange.habit == "poisons":
+        return {"worker_crashed"}
+    if exchange.habit in IMPATIENT and not exchange.is_detached:
+        return {"end_turn", "abandoned"}
+    return {"end_turn", "cancelled"} if exchange.habit == "cancels" else {"end_turn"}
 
 
 def _amounts(*rows):

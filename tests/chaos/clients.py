@@ -1,4 +1,4 @@
-"""Users who chat, approve, hang up, come back, cancel and walk away, through whichever gateway answers."""
+"""Users who chat, approve, hang up, come back, cancel and walk away, and their supervisors, through whichever gateway answers."""
 
 import itertools
 import random
@@ -12,6 +12,11 @@ from tests.chaos.model import question
 from tests.support.api import Api, Stream
 
 HABITS = {"stays": 8, "reconnects": 6, "background": 2, "cancels": 2, "walks away": 1}
+HABITS |= {"is supervised": 1, "approves and leaves": 1, "is rate-limited": 0.5}
+UNWATCHED = ("background", "is rate-limited", "poisons")
+IMPATIENT = ("walks away", "is supervised", "approves and leaves")
+"""Their runs are abandoned as soon as nobody watches."""
+BETWEEN_POISONINGS = 45
 PATIENCE = 180
 """Seconds after which a run that has not ended counts as hanging."""
 
@@ -26,7 +31,9 @@ class Exchange:
     habit: str
     events: list = field(default_factory=list)
     approved: set = field(default_factory=set)
-    """The labels of the calls that it approved."""
+    """The labels of the calls that were approved."""
+    is_detached: bool = False
+    """Whether a supervisor has answered a pause."""
 
     @property
     def run_id(self):
@@ -45,6 +52,7 @@ class Client:
     def __init__(self, user, urls, key, seed):
         self.user, self.exchanges = user, []
         self._apis = [Api(url, key, user) for url in urls]
+        self._supervisors = [Api(url, key) for url in urls]
         self._rng = random.Random(f"{seed} {user}")
         self._give_up = 0
 
@@ -56,22 +64,27 @@ class Client:
                     return
                 self.ask(thread, *self._rng.choices(list(HABITS), list(HABITS.values())))
 
+    def poison(self, stop):
+        while not stop.is_set():
+            self.ask(None, "poisons")
+            stop.wait(BETWEEN_POISONINGS)
+
     def continue_threads(self):
         for thread in dict.fromkeys(exchange.thread for exchange in self.exchanges if exchange.thread):
             self.ask(thread, "stays", tools=False)
 
     def ask(self, thread, habit, *, tools=True, grace=60):
         name = f"{self.user}-{len(self.exchanges)}"
-        exchange = Exchange(self.user, thread, question(name, self._rng, tools), habit)
+        exchange = Exchange(self.user, thread, question(name, self._rng, habit, tools), habit)
         self._give_up = time.monotonic() + PATIENCE
         body = {
             "input": exchange.question,
             "thread_id": thread,
             "metadata": {"name": name},
-            "disconnect_grace": 0.2 if habit == "walks away" else grace,
+            "disconnect_grace": 0.2 if habit in IMPATIENT else grace,
         }
         request = {"method": "POST", "url": "/v1/runs", "json": body, "headers": {"idempotency-key": name}}
-        if habit == "background":
+        if habit in UNWATCHED:
             body["mode"] = "background"
             request = {"method": "GET", "url": f"/v1/runs/{self._request(**request)['id']}/events"}
         self._follow(exchange, request, self._rng.randint(1, 8) if habit in ("cancels", "walks away") else None)
@@ -89,6 +102,7 @@ class Client:
                     return response.raise_for_status().json()
 
     def _quit(self, exchange):
+        """Stay away until the run has paused or ended, and then read what was missed."""
         path = f"/v1/runs/{exchange.run_id}"
         if exchange.habit == "cancels":
             self._request(method="POST", url=f"{path}/cancel")
@@ -102,8 +116,20 @@ class Client:
             decisions.append({"id": call["id"], "approve": self._rng.random() < 0.75})
             if decisions[-1]["approve"]:
                 exchange.approved.add(call["input"]["label"])
-        url = f"/v1/runs/{exchange.run_id}/confirm"
-        self._follow(exchange, {"method": "POST", "url": url, "json": {"decisions": decisions}})
+        request = {"method": "POST", "url": f"/v1/runs/{exchange.run_id}/confirm", "json": {"decisions": decisions}}
+        if exchange.habit in ("is supervised", "approves and leaves"):
+            exchange.is_detached = exchange.habit == "is supervised"
+            self._hang_up_on(request, self._supervisors if exchange.is_detached else self._apis)
+            self._quit(exchange)
+        else:
+            self._follow(exchange, request)
+
+    def _hang_up_on(self, request, apis):
+        for api in self._attempts(request, apis):
+            with suppress(httpx2.TransportError), api.stream(**request) as response:
+                if response.status_code != 503:
+                    response.raise_for_status()
+                    return
 
     def _follow(self, exchange, request, most=None):
         """Repeat the request until its stream says `done`, or has given `most` events."""
@@ -126,8 +152,8 @@ class Client:
                     break
         return False
 
-    def _attempts(self, request):
+    def _attempts(self, request, apis=None):
         while True:
             assert time.monotonic() < self._give_up, f"{self.user} saw no end in {PATIENCE} s: {request}"
-            yield random.choice(self._apis)
+            yield random.choice(apis or self._apis)
             time.sleep(0.1)

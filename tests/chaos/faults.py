@@ -1,5 +1,6 @@
 """What goes wrong, and the supervisor that starts again whatever has ended."""
 
+import math
 import random
 import signal
 import sqlite3
@@ -9,6 +10,8 @@ from pathlib import Path
 
 AGENTS = Path(__file__).with_name("agents.py")
 GATEWAYS, WORKERS, LEASE = 2, 3, 3
+POISONED = 66
+"""The exit status of a worker that the poisonous tool kills."""
 
 
 class Storm:
@@ -19,7 +22,7 @@ class Storm:
         """Processes that ended in a way that no fault explains."""
         self._fleet, self._proxy, self._rng = fleet, proxy, random.Random(seed)
         self._postgres, self._database_is_away = postgres, False
-        self._settings = {"redis_url": proxy.url, "lease_seconds": LEASE, "env": env}
+        self._settings = {"redis_url": proxy.url, "lease_seconds": LEASE, "env": env | {"POISONED": str(POISONED)}}
         self._nodes = [fleet.gateway(wait=False, **self._settings) for _ in range(GATEWAYS)]
         self._nodes += [fleet.worker(AGENTS, wait=False, **self._settings) for _ in range(WORKERS)]
         self._exit_codes, self._mendings, self._frozen, self._deck = {}, [], set(), []
@@ -38,7 +41,9 @@ class Storm:
         next_fault = time.monotonic() + self._rng.uniform(1, 4)
         self._supervise_until(lambda: time.monotonic() > next_fault)
 
-    def calm(self):
+    def calm(self, chats=()):
+        """Supervise until these have ended, and all is sound."""
+        self._supervise_until(lambda: all(chat.done() for chat in chats), patience=math.inf)
         self._supervise_until(lambda: not self._mendings and all(map(self._is_sound, self._nodes)))
         for node in self._nodes:
             self._fleet.await_ready(node)
@@ -126,8 +131,8 @@ class Storm:
     def _after(self, seconds, mend):
         self._mendings.append((time.monotonic() + seconds, mend))
 
-    def _supervise_until(self, condition):
-        give_up = time.monotonic() + 180
+    def _supervise_until(self, condition, patience=180):
+        give_up = time.monotonic() + patience
         while not condition():
             assert time.monotonic() < give_up, "the fleet does not recover"
             for mending in [mending for mending in self._mendings if mending[0] < time.monotonic()]:
@@ -138,7 +143,7 @@ class Storm:
 
     def _replace(self, node):
         code, never_connected = node.process.returncode, not _has_started(node) and "Cannot reach " in node.log
-        if code != self._exit_codes.get(node) and not never_connected:
+        if code not in (self._exit_codes.get(node), POISONED) and not never_connected:
             self.deaths.append(f"no process dies by itself: a {_role(node)} ended with {code}: {node.log[-3000:]}")
         if node.port:
             return self._fleet.gateway(port=node.port, wait=False, **self._settings)

@@ -3,17 +3,21 @@
 import itertools
 import json
 import random
-from collections import defaultdict
+from collections import Counter, defaultdict
 
-from regie.testing import Call, Say, Think
+from regie.testing import Call, Refuse, Say, Think
 
 TOOLS = ("look_up", "draw", "charge", "delete")
 
 
-def question(name, rng, tools):
-    """It tells the model which tools to call in each turn before its last."""
+def question(name, rng, habit, tools):
+    """It tells the model which tools to call in each turn before its last, and how many calls to turn away."""
     turns = [rng.choices(TOOLS, (2, 1, 3, 2), k=rng.randint(1, 2)) for _ in range(rng.choice((0, 1, 1, 2)))]
-    return json.dumps({"name": name, "turns": turns if tools else []})
+    if habit in ("is supervised", "approves and leaves"):
+        turns.insert(0, ["delete"])
+    if habit == "poisons":
+        turns = [["poison"]]
+    return json.dumps({"name": name, "turns": turns if tools else [], "429s": 6 if habit == "is rate-limited" else 0})
 
 
 class Model:
@@ -21,9 +25,13 @@ class Model:
         self.said = defaultdict(list)
         """The text of each reply, by question and turn."""
         self._seed, self._numbers = seed, itertools.count()
+        self._calls = Counter()
 
     def __call__(self, request):
         asked = request.prompt.splitlines()[-1]
+        self._calls[asked] += 1
+        if self._calls[asked] <= json.loads(asked)["429s"]:
+            return Refuse(429, "rate_limit_error", headers={"retry-after-ms": "500"})
         since = itertools.takewhile(
             lambda message: not any(block.get("text") == asked for block in message["content"]),
             reversed(request.messages),
