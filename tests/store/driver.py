@@ -16,6 +16,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
+from unittest import mock
 
 from redis import Redis
 from sqlalchemy import delete, select
@@ -428,15 +429,16 @@ class Driver:
         )
         self._call(lambda: runs.confirm(self._live, confirmation))
 
-    def cancel(self, run):
-        self._call(lambda: runs.cancel(self._live, [run]))
+    def cancel(self, *run_ids):
+        self._call(lambda: runs.cancel(self._live, run_ids))
 
     def watch(self, run, viewer, after=0):
         """The run's status, or None if there is nothing left to see."""
         return self._call(lambda: viewers.watch(self._live, run, _viewer_id(viewer), after))
 
-    def leave(self, viewer, *, moving=False):
-        self._call(lambda: viewers.sync(self._live, viewer.gateway, left=[(viewer.id, moving)]))
+    def leave(self, *gone, moving=False):
+        """They are of one gateway."""
+        self._call(lambda: viewers.sync(self._live, gone[0].gateway, left=[(one.id, moving) for one in gone]))
 
     def sweep(self):
         return self._call(lambda: fleet.sweep(self._live))
@@ -553,6 +555,23 @@ class Driver:
             self.redis.zadd(self._keys.alarms(), {run: _LONG_AGO})
 
     # Inspections
+
+    @contextmanager
+    def timing(self):
+        """Lists each call of a script, with the milliseconds of CPU that Redis's main thread took for it."""
+        calls, script = [], self._live.script
+
+        def used():
+            cpu = self.redis.info("cpu")
+            return 1000 * (cpu["used_cpu_sys_main_thread"] + cpu["used_cpu_user_main_thread"])
+
+        async def timed(name, *arguments, **options):
+            before, reply = used(), await script(name, *arguments, **options)
+            calls.append((name, used() - before))
+            return reply
+
+        with mock.patch.object(self._live, "script", timed):
+            yield calls
 
     def read(self, run, after=0):
         """A page of the log, or None if the log cannot continue from there."""

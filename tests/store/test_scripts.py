@@ -171,6 +171,15 @@ def test_a_write_sees_what_earlier_ones_of_its_batch_did_to_its_run(store):
     assert store.write_batch([(old, 5, [], ["after a gap"]), (new, 1, [], ["late"])]) == {0: "lost", 1: "lost"}
 
 
+def test_a_batch_that_takes_several_calls_keeps_each_verdict_at_its_place(store):
+    leases = [start(store) for _ in range(60)]
+    store.cancel(*(lease.run for lease in leases[::7]))
+    with store.timing() as calls:
+        verdicts = store.write_batch([(lease, 1, [open_turn(), close_turn(1), complete()], "") for lease in leases])
+    assert len(calls) > 1 and verdicts == dict.fromkeys(range(0, 60, 7), "lost")
+    assert [store.run(lease.run).cost for lease in leases] == [int(place not in verdicts) for place in range(60)]
+
+
 def test_a_gap_in_the_writes_fails_the_run_with_events_past_any_that_were_seen(store):
     lease = start(store)
     assert store.write(lease, texts=["after the gap"], number=2) == "lost"

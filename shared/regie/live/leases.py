@@ -67,11 +67,18 @@ async def renew(live: Live, held: Sequence[tuple[str, str]]) -> list[tuple[str, 
 
 async def write(live: Live, writes: list[Write]) -> dict[int, Verdict]:
     """Apply writes. Returns the verdicts of those that have one, by their place in the list."""
-    explain = bundle.script("write").explain
-    return {
-        verdict.place: replace(verdict, detail=explain(verdict.detail)) if verdict.kind == "error" else verdict
-        for verdict in await live.script("write", writes, list[Verdict])
-    }
+    verdicts: dict[int, Verdict] = {}
+    done = 0
+    while done < len(writes):
+        found, seen = await live.script("write", writes[done:], tuple[list[Verdict], int])
+        verdicts |= {done + verdict.place: _explained(verdict) for verdict in found}
+        done += seen
+    return verdicts
+
+
+def _explained(verdict: Verdict) -> Verdict:
+    is_fault = verdict.kind == "error"
+    return replace(verdict, detail=bundle.script("write").explain(verdict.detail)) if is_fault else verdict
 
 
 def revocations(message: bytes) -> Iterator[list[str]]:

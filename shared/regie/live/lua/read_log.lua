@@ -5,7 +5,8 @@
 local base = require('base')
 local call, int, key = redis.call, base.int, base.key
 
-local PAGE_ENTRIES, PAGE_BYTES = 1000, 256 * 1024
+-- Few entries are fetched at once, since any of them may be as large as a page.
+local PAGE_ENTRIES, PAGE_BYTES, AT_ONCE = 1000, 256 * 1024, 2
 
 return function(arg)
   local log = key('log', arg.run)
@@ -14,7 +15,7 @@ return function(arg)
 
   local pieces, size, last = {}, 0, arg.after
   while last < seq and size < PAGE_BYTES and #pieces < PAGE_ENTRIES do
-    local entries = call('XRANGE', log, int(last + 1), '+', 'COUNT', 8)
+    local entries = call('XRANGE', log, int(last + 1), '+', 'COUNT', AT_ONCE)
     if not entries[1] then break end
     for _, entry in ipairs(entries) do
       pieces[#pieces + 1] = entry[2][2]

@@ -15,6 +15,7 @@ return function()
     local run = not seen[id] and record.find(id)
     if run then
       seen[id], runs[#runs + 1] = true, run
+      base.spend(30)
       bytes = bytes + (run.entry_bytes or 0)
       if bytes > MOST_BYTES or not base.has_time() then break end
     end

@@ -1,5 +1,6 @@
 -- Applies what a worker has pending for all its runs. A run's write is applied once, and only under its lease.
--- Takes: a list of `live.leases.Write`. Returns: a `live.leases.Verdict` for each that was not simply applied.
+-- Takes: a list of `live.leases.Write`. Returns: a `live.leases.Verdict` for each that was not simply applied, and how
+-- many it had the time to look at.
 -- Keys: run
 
 local base = require('base')
@@ -28,12 +29,13 @@ local function apply(id, lease, number, events, steps)
 end
 
 return function(writes)
-  local verdicts = {}
-  for place, write in ipairs(writes) do
+  local verdicts, seen = {}, 0
+  while writes[seen + 1] and base.has_time() do
     -- One run's fault must not cost its neighbours their write.
-    local ok, kind, detail = base.try(function() return apply(unpack(write)) end)
+    local ok, kind, detail = base.try(function() return apply(unpack(writes[seen + 1])) end)
     if not ok then kind, detail = 'error', kind end
-    if kind then verdicts[#verdicts + 1] = {place = place - 1, kind = kind, detail = detail} end
+    if kind then verdicts[#verdicts + 1] = {place = seen, kind = kind, detail = detail} end
+    seen = seen + 1
   end
-  return verdicts
+  return {verdicts, seen}
 end

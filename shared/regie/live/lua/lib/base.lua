@@ -37,7 +37,7 @@ local effort = 0
 
 -- Counts work, in rough microseconds. Redis serves nobody else meanwhile, and gives a script no clock that moves.
 function base.spend(microseconds, bytes)
-  effort = effort + microseconds + (bytes or 0) / 300
+  effort = effort + microseconds + (bytes or 0) / 200
 end
 
 -- Whether the script may take on one more item. What it leaves is for its next call, or for a chore.

@@ -68,16 +68,20 @@ function queue.make_room(run)
   end
 end
 
+local slots_of = {}
+
 -- The slots of all the workers that take this agent's runs.
 function queue.slots(agent)
+  if slots_of[agent] then return slots_of[agent] end
   local slots = 0
   for _, json in ipairs(call('HVALS', key('processes'))) do
-    base.spend(10)
+    base.spend(5, 3 * #json)
     local process = cjson.decode(json)
     for _, name in ipairs(process.agents) do
       if name == agent and not process.draining then slots = slots + process.slots end
     end
   end
+  slots_of[agent] = slots
   return slots
 end
 

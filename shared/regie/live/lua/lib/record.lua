@@ -92,6 +92,7 @@ end
 -- Appends to the run's part of the history.
 function record.add_entry(run, entry_json)
   call('RPUSH', key('entries', run.id), entry_json)
+  base.spend(5, #entry_json)
   run.entry_bytes = (run.entry_bytes or 0) + #entry_json
 end
 

@@ -23,6 +23,7 @@ function turn.open(run, opening)
   run.turn_json = cjson.encode(opening)
   metrics.count('turns', run.agent)
   metrics.note(run, 'turn', tostring(opening.number))
+  base.spend(80)
 end
 
 -- Stores the text that was sent since the last draft, so that closing the turn never has much of the log to read.
