@@ -1,4 +1,4 @@
-"""Users who chat, approve, hang up, come back, cancel and walk away, and their supervisors, through whichever gateway answers."""
+"""Users who chat, approve, hang up, come back, cancel and walk away, through whichever gateway answers."""
 
 import itertools
 import random

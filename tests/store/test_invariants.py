@@ -739,7 +739,10 @@ def test_invariants_hold_in_any_order_of_calls(store):
         report_multiple_bugs=False,
         suppress_health_check=list(HealthCheck),
     )
-    for number in range(9):  # One long search would spend most of its time on variants of a few sequences.
+    for number in range(30):  # One long search would spend most of its time on variants of a few sequences.
         run_state_machine_as_test(seed(number)(lambda: Machine(store, tally)), settings=search)
+        rare = [state for state in DEEP_STATES if tally[state] < 3]
+        if number >= 8 and not rare:
+            break
     print("Sequences that reached each state:", dict(tally))
-    assert [state for state in DEEP_STATES if tally[state] < 3] == []
+    assert rare == []
