@@ -39,6 +39,8 @@ class Agent:
     """Shown to callers in the catalogue."""
     model: str | Callable[[Context], str | Awaitable[str | None] | None] | None = None
     """By default, the worker's `REGIE_MODEL`."""
+    fallback: Sequence[str] = ()
+    """Models that are tried in order when the one before is overloaded, limited or down."""
     effort: Effort | None = None
     max_tokens: int | None = None
     """By default 32,000, within the model's limit, and less when a budget is nearly spent."""
@@ -65,9 +67,16 @@ class Agent:
     """Without it, the agent is reachable only as another's tool."""
 
     def __post_init__(self) -> None:
-        if isinstance(self.hooks, Hooks):
-            object.__setattr__(self, "hooks", [self.hooks])
-        for name in ("tools", "mcp_servers", "server_tools", "hooks"):  # A generator could be read only once.
+        for name, kind in (("hooks", Hooks), ("fallback", str)):  # One alone may come without its list.
+            if isinstance(value := getattr(self, name), kind):
+                object.__setattr__(self, name, [value])
+        for name in (
+            "tools",
+            "mcp_servers",
+            "server_tools",
+            "hooks",
+            "fallback",
+        ):  # A generator could be read only once.
             object.__setattr__(self, name, tuple(getattr(self, name)))
         if problem := self._problem():
             raise ValueError(f"Agent {self.name!r}: {problem}.")
@@ -116,7 +125,9 @@ class Agent:
         if self.effort not in (None, *get_args(Effort)):
             return f"effort is one of {', '.join(get_args(Effort))}, not {self.effort!r}"
         if not (self.model is None or callable(self.model) or (isinstance(self.model, str) and self.model.strip())):
-            return f"model is the name of one model, not {self.model!r}"
+            return f"model is the name of one model, not {self.model!r}; others go in fallback"
+        if not all(isinstance(name, str) and name.strip() for name in self.fallback):
+            return f"fallback is a list of models' names, not {self.fallback!r}"
         if not all(
             type(count) is int and count >= 1
             for count in (self.max_turns, 1 if self.max_tokens is None else self.max_tokens)

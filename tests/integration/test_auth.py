@@ -68,7 +68,7 @@ def test_a_tokens_user_and_claims_reach_tools(api, model, tag):
     browser = api.browser("ana", claims={"plan": "free", "seats": [1]})
     context = context_seen_by(browser, model, tag, metadata={"claims": {"plan": "gold"}})
     assert (context["user"], context["claims"]) == ("ana", {"plan": "free", "seats": [1]})
-    assert problem(browser.submit(tag, claims={"plan": "gold"})) == INVALID
+    assert problem(browser.submit(tag, claims={"plan": "gold"})) == (403, "forbidden")
 
 
 def test_a_token_reaches_only_its_agents(api, tag):

@@ -91,7 +91,7 @@ def test_an_address_that_has_expired_gives_way_to_a_note(api, model, tag, count,
     model.dead_urls |= {urls[number] for number in dead}
     stream = api.ask("And now?", thread_id=tag)
 
-    assert stream.text == "OK." and stream.done["usage"] == stream.of("usage")[0]
+    assert stream.text == "OK." and [stream.done["usage"] | {"model": "claude-opus-4-8"}] == stream.of("usage")
     blocks = model.requests[-1].messages[0]["content"]
     assert {place for place, block in enumerate(blocks) if "left out" in block.get("text", "")} == dead
     assert [block["source"]["url"] for block in blocks if "source" in block] == sorted(set(urls) - model.dead_urls)

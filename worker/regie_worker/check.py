@@ -19,6 +19,7 @@ from regie_worker.model.message import MessageBuilder
 from regie_worker.model.prices import Prices
 from regie_worker.model.provider import Provider
 from regie_worker.model.providers import Providers
+from regie_worker.model.served import with_fallbacks
 from regie_worker.startup import prepare
 
 Say = Callable[[str], None]
@@ -106,14 +107,17 @@ async def check(settings: Settings, agents: Sequence[Agent], say: Say) -> bool:
         say("No tool runs. Ctrl-C stops it.")
         for own, whole in await prepare(agents, settings.model, prices, providers, stack):
             try:
-                definition = await asyncio.wait_for(whole, _MCP_SECONDS)
+                first = await asyncio.wait_for(whole, _MCP_SECONDS)
             except TimeoutError:
                 say(f"\n{own.agent.name}: FAILED, because its MCP servers do not answer.")
                 worked = False
                 continue
-            conversation = Conversation(definition, providers.of(definition.model), Estimator(providers), prices, say)
-            worked &= await _converse(conversation)
-            spent += sum(bill.cost for bill in conversation.bills)
+            for definition in await with_fallbacks(first, prices, providers):
+                conversation = Conversation(
+                    definition, providers.of(definition.model), Estimator(providers), prices, say
+                )
+                worked &= await _converse(conversation)
+                spent += sum(bill.cost for bill in conversation.bills)
     say(f"\n{'Everything worked' if worked else 'Something FAILED'}. It cost ${spent / NANO:.4f}.")
     return worked
 

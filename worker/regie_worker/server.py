@@ -20,7 +20,7 @@ from regie_worker.loop.runner import Runner
 from regie_worker.loop.turns import Turns
 from regie_worker.model.prices import Prices
 from regie_worker.model.providers import Providers
-from regie_worker.model.served import ServedAgent
+from regie_worker.model.served import ServedAgent, with_fallbacks
 from regie_worker.queue.arq_worker import ArqWorker
 from regie_worker.queue.flusher import Flusher
 from regie_worker.queue.journal import Journal, LeaseLostError
@@ -75,8 +75,8 @@ async def serve(
             scripted = providers.is_scripted(agent.own.model)
             presence.publish(agent.own.info(prices, scripted=scripted), served=False)
             whole = await agent.whole
-            served[whole.agent.name] = ServedAgent(whole, prices, providers)
-            models[whole.agent.name] = "" if callable(whole.agent.model) else whole.model
+            served[whole.agent.name] = ServedAgent(await with_fallbacks(whole, prices, providers), prices, providers)
+            models[whole.agent.name] = "" if callable(whole.agent.model) or whole.agent.fallback else whole.model
             presence.publish(whole.info(prices, scripted=scripted), served=True)
 
         async with background_tasks(

@@ -17,7 +17,7 @@ from regie.model_names import ModelName
 from regie_worker.model.definition import Definition
 from regie_worker.model.prices import Prices
 from regie_worker.model.providers import Providers
-from regie_worker.model.served import capabilities_of
+from regie_worker.model.served import capabilities_of, with_fallbacks
 
 if TYPE_CHECKING:  # The MCP SDK is slow to import, and most agents do without it.
     from regie_worker.tools.mcp.connection import Connection
@@ -50,6 +50,9 @@ async def prepare(
         try:
             define = functools.partial(Definition, agent, model, can, state=await shared.state(agent.lifespan))
             own = define(tools=agent.tools)
+            await with_fallbacks(own, prices, providers)
+        except SetupError:
+            raise
         except Exception as error:
             raise SetupError(f"Agent {agent.name!r} cannot start: {type(error).__name__}: {error}") from None
         connections = [await shared.connection(server) for server in agent.mcp_servers]

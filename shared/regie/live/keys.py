@@ -85,7 +85,7 @@ class Keys:
         self.backoff = key("backoff")  # (pause) string: exists while that pause lasts
         self.failing = key("failing")  # (pause) set: who has failed under it; (model) string: someone has, lately
         self.headroom = key("headroom")  # (model) string: what is left of its rate limits
-        self.paced = key("paced")  # (agent) string: exists while its background runs wait for headroom
+        self.paced = key("paced")  # (agent) string: the model for whose headroom its background runs wait
 
         # Processes
         self.processes = key("processes")  # hash: what each gateway and worker last said of itself

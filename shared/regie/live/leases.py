@@ -40,12 +40,12 @@ class Verdict(Struct, frozen=True):
     """Why a write, or one step of it, was not applied.
 
     `lost`: the lease is gone, also when the run is held back in the queue. `unwatched`: the run has no viewer.
-    `steered`: a message waits in its inbox. `over_budget`: `detail` names the budget.
-    `error`: `detail` names the fault in the script.
+    `steered`: a message waits in its inbox. `resting`: the model is under a pause.
+    `over_budget`: `detail` names the budget. `error`: `detail` names the fault in the script.
     `lowered` by a budget and `capped` by `max_cost` are no refusals: the turn is open, with `detail` as `max_tokens`.
     """
 
-    kind: Literal["lost", "unwatched", "steered", "over_budget", "lowered", "capped", "error"]
+    kind: Literal["lost", "unwatched", "steered", "resting", "over_budget", "lowered", "capped", "error"]
     detail: str = ""
     place: int = 0
 

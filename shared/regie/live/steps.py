@@ -39,6 +39,8 @@ class OpenTurn(Step, tag="open_turn"):
     """What the whole run may cost."""
     again: bool = False
     """It follows a failed call, after which the run has waited by itself."""
+    has_fallback: bool = False
+    """Whether the run would rather try another model than wait out a pause."""
     takes_messages: bool = False
     """Whether steering messages may come before it. If any waits, it does not open."""
 

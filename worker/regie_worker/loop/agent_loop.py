@@ -22,7 +22,8 @@ from regie.wire.reasons import Reason
 from regie.wire.states import Status
 from regie_worker.loop import messages
 from regie_worker.loop.attempt import Attempt, Interrupted, failed, over_budget
-from regie_worker.loop.turns import Reply, Turns
+from regie_worker.loop.model_call import Reply
+from regie_worker.loop.turns import Turns
 from regie_worker.model import output as outputs
 from regie_worker.model.prompt import current_container
 from regie_worker.tools.calls import Calls

@@ -18,7 +18,7 @@ from regie.wire.reasons import Reason
 from regie.wire.states import Status
 from regie_worker.loop.history import RunHistory
 from regie_worker.loop.hooks import AgentHooks, unwrapped
-from regie_worker.model.definition import Request
+from regie_worker.model.definition import Definition, Request
 from regie_worker.model.served import ServedAgent
 from regie_worker.queue.journal import Journal
 from regie_worker.queue.quarantine import Phases
@@ -48,8 +48,10 @@ class Attempt:
         self, journal: Journal, served: ServedAgent, history: RunHistory, phases: Phases, draining: asyncio.Event
     ) -> None:
         self.journal, self.served, self.history = journal, served, history
-        self.definition = served.usual
-        self.run, self.agent = journal.run, served.usual.agent
+        self.models = served.usual
+        """The agent on its model and on each fallback."""
+        self.definition = self.models[0]
+        self.run, self.agent = journal.run, self.definition.agent
         self.brief, self.hooks = self.run.brief, AgentHooks(self.agent.hooks)
         self.context = Context(
             tenant=self.run.tenant,
@@ -59,7 +61,7 @@ class Attempt:
             claims=self.brief.claims,
             metadata=self.run.metadata,
             files=history.files,
-            state=served.usual.state,
+            state=self.definition.state,
             idempotency_key=self.run.id,
         )
         self._phases, self._draining = phases, draining
@@ -69,6 +71,11 @@ class Attempt:
         """The lowest of the agent's cap, the request's and its share of its parent's, in nanodollars."""
         caps = [round(cap * NANO) for cap in (self.agent.max_cost_usd, self.brief.max_cost_usd) if cap]
         return min(caps if self.run.max_cost is None else [*caps, self.run.max_cost], default=None)
+
+    def models_in_order(self) -> list[Definition]:
+        """A run stays with the model that last answered it, which has its cache and can read its reasoning."""
+        place = self.models.index(self.definition)
+        return self.models[place:] + self.models[:place]
 
     def relay(self, message: str, data: Mapping[str, Any] | None = None) -> None:
         """For a sub-agent: tell the viewers of its root what it is doing, as progress of the root's call."""
@@ -99,7 +106,7 @@ class Attempt:
         while not self._draining.is_set():
             self.journal.step(step)
             match await self.journal.commit():
-                case None | Verdict("lowered" | "capped" | "steered") as verdict:
+                case None | Verdict("lowered" | "capped" | "steered" | "resting") as verdict:
                     return verdict
                 case Verdict("over_budget", budget):
                     raise Interrupted(over_budget(budget))

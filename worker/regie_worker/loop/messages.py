@@ -33,7 +33,8 @@ async def begin(attempt: Attempt) -> None:
         if agent.context and is_new and not of_kind(Note, history.own_entries):
             await _add_context(attempt)
         for setup in of_kind(Setup, history.own_entries):
-            attempt.definition = await attempt.served.variant(setup)
+            attempt.models = await attempt.served.variants(setup)
+            attempt.definition = attempt.models[0]
     except Exception:
         if is_new:
             history.record_omission(Omission(attempt.run.id, Why.NO_CONTEXT, attempt.run.id, "question"))

@@ -68,7 +68,8 @@ class Definition:
         name = ModelName.of(model)
         self.agent, self.model, self.state = agent, str(name), state
         self.context_window, self.platform = capabilities.context_window, capabilities.platform
-        self.instructions, system = instructions, agent.system if isinstance(agent.system, str) else system or ""
+        self._instructions, self._chosen_system = instructions, system
+        system = agent.system if isinstance(agent.system, str) else system or ""
         self.tools = {tool.name: tool for tool in tools}
         self.features = digest(sorted(one["type"] for one in agent.server_tools), sorted(agent.betas))
         if name.cloud:  # A container, or an encrypted result, means nothing to another provider.
@@ -101,6 +102,15 @@ class Definition:
             **_BREAKPOINT,
         }
         self._options = {name: msgspec.Raw(msgspec.json.encode(value)) for name, value in options.items() if value}
+
+    def on(
+        self, model: str, can: Capabilities, *, system: str | None = None, without: Sequence[str] = ()
+    ) -> "Definition":
+        """The same agent on that model, and maybe with another system text and fewer tools."""
+        tools = [tool for tool in self.tools.values() if tool.name not in without]
+        return Definition(
+            self.agent, model, can, tools, self.state, self._instructions, system=system or self._chosen_system
+        )
 
     @property
     def compacts(self) -> bool:

@@ -1,4 +1,4 @@
-"""An agent as a worker serves it: its usual definition, and those that runs choose by their Context."""
+"""An agent as a worker serves it: its definition on each model, and those that runs choose by their Context."""
 
 from regie.model_names import ModelName
 from regie.wire.history import Setup
@@ -17,18 +17,26 @@ async def capabilities_of(model: str, prices: Prices, providers: Providers) -> C
     return Capabilities.of(model, await providers.of(model).describe(model), prices.context_window(model))
 
 
-class ServedAgent:
-    def __init__(self, usual: Definition, prices: Prices, providers: Providers) -> None:
-        self.usual, self._prices, self._providers = usual, prices, providers
-        self._variants: dict[tuple[str, str | None, frozenset[str]], Definition] = {}
+async def with_fallbacks(first: Definition, prices: Prices, providers: Providers) -> list[Definition]:
+    """The definition, and the same on each of the agent's fallbacks. Raises ValueError for one that cannot serve it."""
+    others = dict.fromkeys(str(ModelName.of(model)) for model in first.agent.fallback)
+    return [first] + [
+        first.on(model, await capabilities_of(model, prices, providers)) for model in others if model != first.model
+    ]
 
-    async def variant(self, setup: Setup) -> Definition:
+
+class ServedAgent:
+    def __init__(self, usual: list[Definition], prices: Prices, providers: Providers) -> None:
+        self.usual, self._prices, self._providers = usual, prices, providers
+        self._variants: dict[tuple[str, str | None, frozenset[str]], list[Definition]] = {}
+
+    async def variants(self, setup: Setup) -> list[Definition]:
         """Raises ValueError for a model that cannot serve the agent."""
-        usual, model = self.usual, str(ModelName.of(setup.model))
+        model = str(ModelName.of(setup.model))
         key = model, setup.system, frozenset(setup.without)
-        if not (variant := self._variants.get(key)):
+        if not (found := self._variants.get(key)):
             can = await capabilities_of(model, self._prices, self._providers)
-            tools = [tool for tool in usual.tools.values() if tool.name not in setup.without]
-            variant = Definition(usual.agent, model, can, tools, usual.state, usual.instructions, system=setup.system)
-            self._variants = (self._variants if len(self._variants) < _REMEMBERED else {}) | {key: variant}
-        return variant
+            first = self.usual[0].on(model, can, system=setup.system, without=setup.without)
+            found = await with_fallbacks(first, self._prices, self._providers)
+            self._variants = (self._variants if len(self._variants) < _REMEMBERED else {}) | {key: found}
+        return found

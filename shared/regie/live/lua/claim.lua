@@ -1,7 +1,7 @@
 -- Gives a worker up to `limit` runs under a fresh lease: by priority, then to the tenant that has gone longest
 -- without a start, then oldest first.
 -- Takes: a `live.leases.Claim`. Returns: a list of `live.leases.Claimed`.
--- Keys: claimed, entries, paced, unarchived, wake
+-- Keys: claimed, entries, unarchived, wake
 
 local backoff = require('backoff')
 local base = require('base')
@@ -13,7 +13,7 @@ local queue = require('queue')
 local record = require('record')
 local call, int, key = redis.call, base.int, base.key
 
-local SHORT_ENTRY_BYTES, PACED_FOR = 16384, 1500
+local SHORT_ENTRY_BYTES = 16384
 
 -- Of the worker's agents, those that have work, each with its model or ''.
 local function agents_with_work(models)
@@ -29,9 +29,8 @@ local function next_lane(agents, priority)
   local next_agent, next_tenant, longest
   for agent, model in pairs(agents) do
     local tenant, served = lanes.next_tenant(agent, priority)
-    if tenant and priority == 'background' and model ~= '' and not pace.may_claim(model) then
-      call('SET', key('paced', agent), '', 'PX', PACED_FOR)
-    elseif tenant and (not longest or served < longest) then
+    local is_next = tenant and (not longest or served < longest)
+    if is_next and (priority ~= 'background' or pace.may_claim(agent, model)) then
       next_agent, next_tenant, longest = agent, tenant, served
     end
   end
@@ -63,7 +62,7 @@ local function take(claim)
       if run and not hold_back(run, model) then
         lanes.note_served(run, #ids)
         require('moves').start(run, claim)
-        if run.background and model ~= '' then pace.note_claim(run, model) end
+        if run.background then pace.note_claim(run, model) end
         claimed[#claimed + 1], ids[#ids + 1] = {run = run, only_entry_json = only_entry(run)}, run.id
       end
     end

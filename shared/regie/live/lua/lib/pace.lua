@@ -2,7 +2,7 @@
 --
 -- Each of a model's limits is a bucket that refills steadily. Every call draws on the buckets, and every response puts
 -- them right. A background call waits while it would take one into its last fifth.
--- Keys: headroom
+-- Keys: headroom, paced
 
 local base = require('base')
 local clock = require('clock')
@@ -12,7 +12,7 @@ local pace = {}
 
 local KEPT_FOR_PEOPLE, USUAL_OUTPUT, REMEMBERED_FOR = 0.2, 500, 60 * clock.MINUTE
 -- How long a claim may take to become a call, and a call to reach the provider.
-local UNDER_WAY = 1000
+local UNDER_WAY, PACED_FOR = 1000, 5000
 
 local states, changed = {}, {}
 
@@ -64,14 +64,26 @@ local function has_room(state, amount, beside)
   return true
 end
 
-function pace.may_claim(model)
-  local state = state_of(model)
-  return has_room(state, state.usual, state.claimed)
+local function hold_agent(agent, model)
+  call('SET', key('paced', agent), model, 'PX', PACED_FOR)
+  return false
 end
 
-function pace.note_claim(run, model)
-  local state = state_of(model)
-  if not next(state.buckets) then return end
+-- The agent's model. Of one that has several, given as '', it is the one that its runs last had to wait for, if any.
+local function model_of(agent, model)
+  return model ~= '' and model or call('GET', key('paced', agent))
+end
+
+function pace.may_claim(agent, given)
+  local model = model_of(agent, given)
+  local state = model and state_of(model)
+  return not state or has_room(state, state.usual, state.claimed) or hold_agent(agent, model)
+end
+
+function pace.note_claim(run, given)
+  local model = model_of(run.agent, given)
+  local state = model and state_of(model)
+  if not state or not next(state.buckets) then return end
   state.claimed, state.claimed_at, changed[model] = plus(state.claimed, 1, state.usual), clock.now, true
   run.paced = state.usual[2]
 end
@@ -89,7 +101,8 @@ function pace.draw(run, opening)
   local amount = {1, prompt.input_tokens + prompt.cache_creation_input_tokens}
   if next(state.buckets) and (run.background or not state.is_guess) then
     state.usual, changed[opening.model] = run.background and amount or state.usual, true
-    if run.background and not opening.again and not has_room(state, amount, NOTHING) then return false end
+    local may_wait = run.background and not opening.again
+    if may_wait and not has_room(state, amount, NOTHING) then return hold_agent(run.agent, opening.model) end
     for name, bucket in pairs(state.buckets) do bucket.left = bucket.left - cost(name, amount) end
     state.drawn = plus(state.drawn, 1, amount)
   end

@@ -62,8 +62,8 @@ function STEPS.open_turn(run, step)
   if family.is_unwatched(run) then return 'unwatched' end
   if run.steered and step.takes_messages then return 'steered' end
   pace.forget_claim(run, step.model)
-  local paused = not step.again and backoff.places_to_wait(run, step.model)
-  if paused then return hold_back(run, 'backoff', paused) end
+  local paused = (step.has_fallback or not step.again) and backoff.places_to_wait(run, step.model)
+  if paused then return step.has_fallback and 'resting' or hold_back(run, 'backoff', paused) end
   local verdict, detail = budgets.fit(run, step)
   if verdict == 'held' then return hold_back(run, 'budget', detail) end
   if verdict == 'over_budget' then return verdict, detail end
