@@ -686,7 +686,10 @@ class Machine(RuleBasedStateMachine):
         ids, in_use = {run.id for run in whole}, {run.thread for run in whole if run.thread}
         assert self.now.entries.keys() == self.now.timelines == ids
         unarchived = grouped((r.thread, r.id) for r in whole if r.thread and (r.started or r.status not in MOVES))
-        assert self.now.unarchived == {thread: sorted(runs) for thread, runs in unarchived.items()}
+        assert self.now.unarchived == {
+            thread: sorted(runs, key=lambda run: (self.now.runs[run].started, run))
+            for thread, runs in unarchived.items()
+        }
         assert in_use <= self.now.threads
         assert self.now.expiring == (self.now.runs.keys() - ids) | (self.now.threads - in_use)
 

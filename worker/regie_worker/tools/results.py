@@ -5,6 +5,7 @@ from typing import Any
 from regie.media import images
 from regie.wire import jsontext
 from regie.wire.history import Block, text_block
+from regie_worker.model import sizes
 from regie_worker.tools.values import to_plain
 
 _MEDIA_BYTES = 20 * 1024 * 1024
@@ -81,7 +82,7 @@ def _fit(blocks: list[Block], characters: int) -> list[Block]:
                 room["text"] -= len(text)
             case _:
                 kind = "media" if "data" in block["source"] else "text"
-                size = len(jsontext.dumps(block))
+                size = sizes.size(block)
                 if block["type"] == "image":  # A larger one is scaled before it is stored.
                     size = min(size, images.MAX_BYTES * 4 // 3)
                 if size > room[kind]:

@@ -3,7 +3,6 @@
 import json
 import math
 from collections.abc import Collection, Iterable
-from contextlib import suppress
 from datetime import datetime
 from typing import Any
 
@@ -32,9 +31,19 @@ def to_plain(value: object) -> Any:
         return to_jsonable_python(part, inf_nan_mode="null", fallback=convert)
 
     plain = _prepare(value)
-    with suppress(UnicodeEncodeError):  # Pydantic lets half a surrogate pair through in a value, but not in a key.
-        plain = jsonable(plain)
-    return jsontext.loads(jsontext.mend(json.dumps(plain, ensure_ascii=False, default=jsonable)))
+    try:
+        return _mended(jsonable(plain))
+    except UnicodeEncodeError:  # Pydantic lets half a surrogate pair through in a value, but not in a key.
+        return jsontext.loads(jsontext.mend(json.dumps(plain, ensure_ascii=False, default=jsonable)))
+
+
+def _mended(plain: Any) -> Any:
+    """It copies no text that is sound, since a file in base64 would hold up the event loop."""
+    if isinstance(plain, dict):
+        return {key: _mended(one) for key, one in plain.items()}
+    if isinstance(plain, list):
+        return [_mended(one) for one in plain]
+    return jsontext.mend(plain) if isinstance(plain, str) else plain
 
 
 def _prepare(value: Any) -> Any:

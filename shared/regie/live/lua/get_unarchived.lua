@@ -7,9 +7,8 @@ local record = require('record')
 
 return function(thread)
   local runs = {}
-  for _, id in ipairs(redis.call('ZRANGE', base.key('unarchived', thread), 0, -1)) do
-    local run = record.find(id)
-    if run and run.started then runs[#runs + 1] = run end
+  for _, id in ipairs(redis.call('ZRANGEBYSCORE', base.key('unarchived', thread), '(0', '+inf')) do
+    runs[#runs + 1] = record.find(id)
   end
   return runs
 end

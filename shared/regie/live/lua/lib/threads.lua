@@ -1,7 +1,7 @@
 -- A thread's line of runs, and the part of its history that the database does not have yet.
 -- Invariant: only the first in line is in the queue, or adds to the history. A run that has started or
--- ended is `unarchived` until the database has its end, so an erasure finds every run here or there. The thread's
--- own key has no expiry while it has a run in line or unarchived.
+-- ended is `unarchived` until the database has its end, so an erasure finds every run here or there. One that never
+-- started has the score 0. The thread's own key has no expiry while it has a run in line or unarchived.
 -- Keys: line, thread, unarchived
 
 local base = require('base')
@@ -51,7 +51,7 @@ end
 -- Takes a run out of the line, and enqueues the next if that is now first.
 function threads.leave_line(run)
   call('LREM', key('line', run.thread), 1, run.id)
-  if not run.started then threads.mark_unarchived(run) end
+  if not run.started then call('ZADD', key('unarchived', run.thread), 0, run.id) end
   enqueue_first(run.thread)
 end
 
