@@ -21,13 +21,14 @@ def main(
     quick: Annotated[bool, typer.Option("--quick", help="Smaller sizes and fewer rounds.")] = False,
     alone: Annotated[bool, typer.Option("--alone", help="Régie without its peers.")] = False,
     seconds: Annotated[float | None, typer.Option(min=1, help="The length of each steady window.")] = None,
+    scene: Annotated[list[str] | None, typer.Option(help="Only this scene of neighbours. May be repeated.")] = None,
     store: Annotated[
         bool | None,
         typer.Option(help="Keep the results and rewrite the docs. By default, if no other option is given."),
     ] = None,
 ) -> None:
     """Measure Régie. The exit status is 1 if a measure could not finish; a missed target is only reported."""
-    plan, chosen, failed = Plan(quick, alone, seconds), _expand(names or ["core"]), False
+    plan, chosen, failed = Plan(quick, alone, seconds, tuple(scene or ())), _expand(names or ["core"]), False
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     gc.disable()  # Its pauses would count against the server.

@@ -17,6 +17,7 @@ class Plan:
     quick: bool = False
     alone: bool = False
     seconds: float | None = None
+    scenes: tuple[str, ...] = ()
 
     @property
     def contenders(self) -> tuple[str, ...]:
@@ -24,9 +25,9 @@ class Plan:
 
     @property
     def options(self) -> str:
-        return (
-            " --quick" * self.quick + " --alone" * self.alone + (f" --seconds {self.seconds:g}" if self.seconds else "")
-        )
+        seconds = f" --seconds {self.seconds:g}" if self.seconds else ""
+        scenes = "".join(f" --scene {scene}" for scene in self.scenes)
+        return " --quick" * self.quick + " --alone" * self.alone + seconds + scenes
 
     def size(self, full: T, quick: T) -> T:
         return quick if self.quick else full

@@ -41,23 +41,24 @@ async def add_ended(store: Store, count: int) -> None:
     await connection.close()
 
 
-async def add_queued(store: Store, keys: dict[str, str], count: int) -> list[str]:
+async def add_queued(store: Store, keys: dict[str, str], count: int, agent: str = AGENT) -> list[str]:
     """Background runs, dealt out among the tenants by the store's own script. `keys` has the API key of each."""
+    names = list(keys)
 
     async def add_one(number: int) -> str:
-        owner = Owner(TENANTS[number % len(TENANTS)])
+        owner = Owner(names[number % len(names)])
         run = Run(
             id=new_run_id(None),
             tenant=owner.tenant,
             owner=owner.id,
             key=credentials.key_id(keys[owner.tenant]),
-            agent=AGENT,
+            agent=agent,
             background=True,
             grace=0,
             status=Status.QUEUED,
         )
         question = jsontext.dumps(Question(run.id, [{"type": "text", "text": str(Cue())}]))
-        first_event = RunStarted(run.id, None, AGENT).encode()
+        first_event = RunStarted(run.id, None, agent).encode()
         return await runs.admit(store.live, runs.Admission(run=run, question_json=question, first_event=first_event))
 
     return await repeat(count, add_one, at_once=4)

@@ -25,10 +25,13 @@ class Request(NamedTuple):
     @classmethod
     def to(cls, port: int, path: str, body: object = None, key: str = "") -> Self:
         """A POST if it has a body."""
-        content = b"" if body is None else msgspec.json.encode(body)
+        return cls.with_content(port, path, b"" if body is None else msgspec.json.encode(body), key, "application/json")
+
+    @classmethod
+    def with_content(cls, port: int, path: str, content: bytes, key: str, media_type: str) -> Self:
         head = (
             f"{'POST' if content else 'GET'} {path} HTTP/1.1\r\nhost: 127.0.0.1\r\nauthorization: Bearer {key}\r\n"
-            f"content-type: application/json\r\ncontent-length: {len(content)}\r\n\r\n"
+            f"content-type: {media_type}\r\ncontent-length: {len(content)}\r\n\r\n"
         )
         return cls(port, head.encode() + content)
 

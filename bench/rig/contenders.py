@@ -6,6 +6,7 @@ import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from sqlalchemy import func, select, text
@@ -69,13 +70,19 @@ class Server:
 
 
 class Regie(Server):
-    def __init__(self, model: Model, group: Group, port: int, key: str, store: Store) -> None:
+    def __init__(self, model: Model, group: Group, port: int, key: str, store: Store, agents: Path) -> None:
         super().__init__(REGIE, model, group, [port], key)
-        self.store = store
+        self.store, self._agents = store, agents
 
     async def add_workers(self, count: int, max_runs: int) -> None:
+        self.start_workers(count, max_runs)
+        await self.await_workers()
+
+    def start_workers(self, count: int, max_runs: int) -> None:
         for _ in range(count):
-            self.group.spawn("worker", *children.REGIE, "worker", _AGENTS, "--max-runs", max_runs)
+            self.group.spawn("worker", *children.REGIE, "worker", self._agents, "--max-runs", max_runs)
+
+    async def await_workers(self) -> None:
         await self.group.until(self._all_present)
 
     async def settle(self) -> None:
@@ -145,7 +152,11 @@ async def paced_model() -> AsyncIterator[Model]:
 
 @asynccontextmanager
 async def regie(
-    model: Model, max_runs: int = 20_000, fill: Callable[[Store], Awaitable[None]] | None = None, **settings: object
+    model: Model,
+    max_runs: int = 20_000,
+    fill: Callable[[Store], Awaitable[None]] | None = None,
+    agents: Path = _AGENTS,
+    **settings: object,
 ) -> AsyncIterator[Regie]:
     """Redis, Postgres, a gateway and a worker. Only the limits, and `settings`, differ from the defaults.
 
@@ -158,7 +169,7 @@ async def regie(
             await pairing.check_database(store)
             if fill:
                 await fill(store)
-            server = Regie(model, group, port, await _unlimited_key(store, TENANT, "backend"), store)
+            server = Regie(model, group, port, await _unlimited_key(store, TENANT, "backend"), store, agents)
             group.spawn("gateway", *children.REGIE, "gateway", "--port", port)
             await server.add_workers(1, max_runs)
             await server.warm_up()

@@ -30,6 +30,8 @@ class Cue(NamedTuple):
     result_characters: int = 100
     tag: int = 0
     """If set, the model notes under it when the connection closed."""
+    is_refused: int = 0
+    """If set, the model answers 429."""
 
     def __str__(self) -> str:
         return f"cue({' '.join(map(str, self))})"

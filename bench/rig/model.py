@@ -47,6 +47,12 @@ def tool_turn(characters: int) -> bytes:
     return opening(call) + chunk(event("content_block_delta", index=0, delta=arguments)) + closing("tool_use")
 
 
+def whole(body: bytes, status: bytes = b"200 OK") -> bytes:
+    """`status` may go on with headers."""
+    return b"HTTP/1.1 %b\r\ncontent-type: application/json\r\ncontent-length: %d\r\n\r\n%b" % (status, len(body), body)
+
+
+REFUSAL = whole(b'{"error": {"type": "rate_limit_error"}}', b"429 Too Many Requests\r\nretry-after: 1")
 TEXT_OPENING, TEXT_CLOSING = opening({"type": "text", "text": ""}), closing("end_turn")
 TEXT_DELTA = event("content_block_delta", index=0, delta={"type": "text_delta", "text": "%b"})
 
@@ -92,7 +98,9 @@ class Stage:
         self._started = False
 
     def answer(self, transport: asyncio.WriteTransport, cue: Cue, results: int) -> None:
-        if results < cue.tool_calls:
+        if cue.is_refused:
+            transport.write(REFUSAL)
+        elif results < cue.tool_calls:
             transport.write(tool_turn(cue.result_characters))
         elif (reply := Reply(transport, cue)).say(TEXT_OPENING):
             if cue.deltas == ENDLESS:
@@ -135,7 +143,10 @@ class Connection(asyncio.Protocol):
         self._body.append(part)
 
     def on_message_complete(self) -> None:
-        if self._path.startswith(b"/v1/messages"):
+        if self._path.startswith(b"/v1/messages/count_tokens"):
+            self._body = []
+            self._transport.write(whole(b'{"input_tokens": 1500}'))
+        elif self._path.startswith(b"/v1/messages"):
             cue, results = Cue.last_in(b"".join(self._body))
             self._body, self._tag = [], cue.tag
             self._stage.answer(self._transport, cue, results)

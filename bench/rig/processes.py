@@ -70,6 +70,12 @@ class Group(ExitStack):
         self.callback(process.kill)
         self.pids.setdefault(role, []).append(process.pid)
 
+    def forget_ended(self, role: str) -> int:
+        """Returns how many of that role had ended."""
+        ended = list(filter(_has_ended, self.pids[role]))
+        self.pids[role] = [pid for pid in self.pids[role] if pid not in ended]
+        return len(ended)
+
     async def output_of(self, *command: object) -> str:
         """Run a command, which must succeed."""
         process = await asyncio.create_subprocess_exec(
@@ -87,7 +93,7 @@ class Group(ExitStack):
         """Wait until it is true, and neither fails nor finds its port closed."""
         async with asyncio.timeout(PATIENCE):
             while not await _holds(condition):
-                if psutil.STATUS_ZOMBIE in (psutil.Process(p).status() for pids in self.pids.values() for p in pids):
+                if any(_has_ended(pid) for pids in self.pids.values() for pid in pids):
                     raise Failure("a process has ended")
                 await asyncio.sleep(0.05)
 
@@ -95,6 +101,10 @@ class Group(ExitStack):
         if kind and issubclass(kind, Exception):
             for log in self.folder.glob("*.log"):
                 print(f"--- {log.name}\n{log.read_text()[-1500:]}", file=sys.stderr)
+
+
+def _has_ended(pid: int) -> bool:
+    return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
 
 
 async def _holds(condition: Callable[[], Awaitable[object]]) -> bool:
