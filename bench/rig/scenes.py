@@ -53,7 +53,7 @@ async def takeover(neighbour: Neighbour, size: int) -> None:
 async def results(neighbour: Neighbour, size: int) -> None:
     """Turns at once that return four PDFs of 14 MB"""
     async with neighbour.watched():
-        await neighbour.submit(size, Cue(tool_calls=1, result_characters=14_000_000), agent="printer")
+        await neighbour.submit(size, Cue(tool_calls=1), agent="printer")
         await _expect(neighbour, completed=size)
 
 
@@ -104,15 +104,8 @@ async def positions(neighbour: Neighbour, size: int) -> None:
     others = await backlog.add_queued(neighbour.store, keys, size, "sleeper")
     await neighbour.store.archiver.catch_up()
     request = neighbour.run(Cue(), agent="sleeper", disconnect_grace=0)
-
-    async def wait_in_line(_: int) -> Stream:
-        waiting = await Stream().send(request)
-        while not waiting.status:
-            await asyncio.sleep(0.01)
-        return waiting
-
     async with neighbour.watched():
-        streams = await repeat(1000, wait_in_line)
+        streams = await repeat(1000, lambda _: _admitted(request))
         await asyncio.sleep(LEAST_SECONDS)
         for waiting in streams:
             waiting.hang_up()
@@ -154,7 +147,7 @@ async def parked(neighbour: Neighbour, size: int) -> None:
     await tenants.set_limits(neighbour.store, neighbour.tenant, _ROOMY_USERS)
     token = await neighbour.token()
     async with neighbour.watched():
-        streams = [await Stream().send(neighbour.run(Cue(), token, agent="sleeper")) for _ in range(size)]
+        streams = await repeat(size, lambda _: _admitted(neighbour.run(Cue(), token, agent="sleeper")))
         await stream(neighbour.run(Cue(), token))
     for waiting in streams:
         waiting.hang_up()
@@ -191,6 +184,15 @@ SCENES = {scene.play.__name__: scene for scene in _ALL}
 async def _expect(neighbour: Neighbour, **statuses: int) -> None:
     if (found := Counter(error or status for status, error in await neighbour.rows("status, error"))) != statuses:
         raise Failure(f"the neighbour's runs ended as {dict(found)}, and not as {statuses}")
+
+
+async def _admitted(request: Request) -> Stream:
+    waiting = await Stream().send(request)
+    while not waiting.status:
+        await asyncio.sleep(0.01)
+    if waiting.status != 200:
+        raise Failure(f"a run was refused with {waiting.status}")
+    return waiting
 
 
 async def _status(request: Request) -> int:

@@ -10,6 +10,8 @@ from tests.support.samples import b64, pdf
 
 __all__ = ["shop"]
 
+_PDF = b64(pdf(padding=14_000_000))
+
 
 @tool(name="look_up", idempotent=True)
 async def dawdle(characters: int) -> str:
@@ -29,9 +31,8 @@ async def crash(characters: int, ctx: Context) -> str:
 
 @tool(name="look_up")
 def print_out(characters: int) -> list[dict[str, object]]:
-    """Return four PDFs of that many bytes."""
-    data = b64(pdf(padding=characters))
-    return [{"type": "document", "source": {"type": "base64", "media_type": "application/pdf", "data": data}}] * 4
+    """Return four PDFs."""
+    return [{"type": "document", "source": {"type": "base64", "media_type": "application/pdf", "data": _PDF}}] * 4
 
 
 @tool(name="look_up", client=True)
