@@ -35,6 +35,19 @@ def prompts(fleet, count):
     return [request.prompt for request in fleet.model.requests[:count]]
 
 
+def test_long_background_runs_leave_a_tenth_of_the_slots_to_people(own_fleet):
+    fleet, gate = own_fleet().up(1, 1, AGENTS, "--max-runs", 10), Gate()
+    fleet.model.on("batch", *[[gate, "Done."]] * 12)
+    bulk = fleet.api()
+    ids = [bulk.submit("batch", mode="background").json()["id"] for _ in range(12)]
+    eventually(lambda: len(fleet.model.requests) == 9)
+    assert fleet.api().ask("hello").text == "OK."
+    assert bulk.get("/v1/usage").json()["now"]["running"] == 9
+    gate.set()
+    for run_id in ids:
+        bulk.await_status(run_id, "completed")
+
+
 def test_one_run_takes_the_next_slot_ahead_of_another_tenants_thousand(narrow, tag):
     big = narrow.api(user_runs_per_minute=2000, user_max_queued=1000).acting_for("batch")
     gate = occupy(narrow, big, tag)

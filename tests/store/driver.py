@@ -393,6 +393,7 @@ class Driver:
             lease_ms=self._live.lease_ms,
             models=models,
             limit=limit,
+            background_limit=limit,
         )
 
         async def claim():

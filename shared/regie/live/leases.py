@@ -18,6 +18,8 @@ class Claim(Struct, kw_only=True):
     models: Mapping[str, str]
     """The worker's agents, each with its model; or with "", if that is known only once the run has begun."""
     limit: int
+    background_limit: int
+    """No background run is taken once the claim has so many of any kind."""
 
 
 class Claimed(Struct):

@@ -22,7 +22,10 @@ from regie_worker.queue.flusher import Flusher
 from regie_worker.queue.journal import Journal
 
 _CLAIM_AT_ONCE = 16
-_LONGEST_IDLE = 0.5
+_LONGEST_IDLE, _IDLE_WHEN_NEARLY_FULL = 0.5, 0.05
+"""A claim that waits knows nothing of the slots that are freed meanwhile."""
+_KEPT_FOR_PEOPLE = 0.1
+"""The share of the slots that background runs leave free."""
 
 
 class ArqWorker(arq.worker.Worker):
@@ -73,7 +76,8 @@ class ArqWorker(arq.worker.Worker):
 
     async def _poll_iteration(self) -> None:
         await self._flusher.can_write.wait()
-        limit = min(self.max_jobs - len(self.held), _CLAIM_AT_ONCE)
+        free = self.max_jobs - len(self.held)
+        limit, background_limit = min(free, _CLAIM_AT_ONCE), free - int(self.max_jobs * _KEPT_FOR_PEOPLE)
         if limit <= 0 or not self.allow_pick_jobs:
             self._slot_freed.clear()
             await self._slot_freed.wait()
@@ -84,9 +88,11 @@ class ArqWorker(arq.worker.Worker):
             lease_ms=self._live.lease_ms,
             models=self._models,
             limit=limit,
+            background_limit=min(limit, background_limit),
         )
         async with self._claiming:
-            wait = _LONGEST_IDLE if self._queue_is_empty else 0
+            idle = _LONGEST_IDLE if background_limit > 0 else _IDLE_WHEN_NEARLY_FULL
+            wait = idle if self._queue_is_empty else 0
             claimed = await persist(lambda: leases.claim(self._live, wanted, wait=wait))
             for one in claimed:
                 await self._start(one)

@@ -55,7 +55,8 @@ end
 local function take(claim)
   local agents, claimed, ids = agents_with_work(claim.models), {}, {}
   for _, priority in ipairs(lanes.PRIORITIES) do
-    while #ids < claim.limit and base.has_time() do
+    local limit = priority == 'background' and claim.background_limit or claim.limit
+    while #ids < limit and base.has_time() do
       local agent, tenant = next_lane(agents, priority)
       if not agent then break end
       local run, model = lanes.first(agent, priority, tenant), agents[agent]
