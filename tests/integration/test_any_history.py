@@ -6,6 +6,7 @@ import pytest
 
 from regie.testing import Call, Cut, Fail, Raw, RawBlock, Refuse, Say, Stall, Stop, Think
 from tests.support.recordings import cut, each_recording
+from tests.support.waiting import eventually
 
 
 @each_recording
@@ -21,8 +22,8 @@ def test_a_thread_goes_on_after_a_recorded_stream(api, model, tag, recording):
 class Improvisation:
     """A random reply to each request."""
 
-    def __init__(self, seed):
-        self.rng = random.Random(seed)
+    def __init__(self, seed, *, delegates=False):
+        self.rng, self.delegates = random.Random(seed), delegates
 
     def __call__(self, request):
         rng = self.rng
@@ -37,6 +38,8 @@ class Improvisation:
             Call("explode", how="x"),
             Call("nope"),
         ]
+        if self.delegates:
+            calls += [Call("billing", input=request.prompt)] * 3
         parts = rng.choices(prose, k=rng.randrange(3))
         endings = [
             [],
@@ -49,7 +52,7 @@ class Improvisation:
             [Call("echo", text="x"), Call("hold", label="never")],
             [Say(["STALLED", Stall()])],
         ]
-        return parts + rng.choice(endings)
+        return parts + rng.choice(endings[:-2] if self.delegates else endings)  # Nobody sees that a child is stuck.
 
 
 def follow(api, stream, rng):
@@ -85,3 +88,40 @@ def test_no_sequence_of_messages_cancels_faults_answers_and_rewinds_breaks_a_thr
     for message in api.thread(tag)["messages"]:
         if message["role"] == "assistant":
             assert message["text"] == api.events(message["run_id"]).finish().text == api.run(message["run_id"])["text"]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_with_sub_agents_and_steering_no_message_is_lost_or_doubled_and_the_thread_goes_on(fleet, model, tag, seed):
+    api, rng, steered = fleet.api(), random.Random(seed), []
+    model.on(tag, *[Improvisation(seed, delegates=True)] * 1000)
+    to = {"agent": "lead", "thread_id": tag}
+
+    def steer():
+        steered.append(f"{tag} steers {len(steered)}")
+        api.submit(steered[-1], **to, if_busy="steer", mode="background").raise_for_status()
+
+    def is_at_rest():
+        run = api.thread(tag)["active_run"]
+        if run and run["pending"]:
+            decisions = [{"id": call["id"], "approve": rng.random() < 0.7} for call in run["pending"]]
+            api.confirm(run["id"], *decisions).finish()
+        return not run
+
+    for number in range(1, 9):
+        for event in (stream := api.start(tag, **to)):
+            is_a_chance = event.name in ("turn", "tool_use", "progress", "confirm_required")
+            if is_a_chance and len(steered) < 2 * number and (rng.random() < 0.2 or not steered):
+                steer()
+            elif event.name == "progress" and rng.random() < 0.05:
+                api.cancel(stream.run_id)
+        eventually(is_at_rest, timeout=60)
+
+    model.on(f"Finally, {tag[:6]}", "Fine.")
+    assert api.ask(f"Finally, {tag[:6]}", **to).done["status"] == "completed"
+    asked = [message["text"] for message in api.thread(tag)["messages"] if message["role"] == "user"]
+    assert steered and [text for text in asked if "steers" in text] == steered
+    roots = api.get("/v1/runs", params={"thread_id": tag, "limit": 100}).json()["data"]
+    assert all((run["error"] or {}).get("reason") != "internal" for run in roots)
+    report = api.get("/v1/usage").json()
+    assert sum(run["usage"]["cost_usd"] for run in roots) == pytest.approx(report["total"]["cost_usd"])
+    assert [report["now"][name] for name in ("running", "queued", "reserved_usd")] == [0, 0, 0]

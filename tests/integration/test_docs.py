@@ -52,6 +52,18 @@ def test_the_agents_in_the_docs_work(monkeypatch, name, replies, results):
     assert (run.status, run.results) == ("completed", results)
 
 
+def test_the_hooks_and_the_sub_agent_in_the_docs_work():
+    policy, tailored = ({} for _ in range(2))
+    for source, names in zip(snippets("docs/hooks.md", "python"), (policy, tailored), strict=True):
+        exec(source, names)
+    exec(program("sub-agents.md"), team := {})
+    with Harness(policy["agent"]) as harness:
+        harness.script("Project Falcon.")
+        run = harness.ask("Mine is 4111111111111111.")
+        assert (run.text, run.requests[0].prompt) == ("a future product.", "Mine is [card].")
+    assert tailored["agent"].depends_on_context and team["support"].sub_agents == [team["billing"]]
+
+
 @pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
