@@ -1,5 +1,6 @@
-"""One authenticated request, as routes get it."""
+"""One authenticated request, as routes get it; and work that a gateway does for a caller who is not there."""
 
+from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from typing import Annotated
 
@@ -7,7 +8,7 @@ import structlog
 from fastapi import Depends, Request
 
 from regie.live import Live
-from regie.live.records import Run
+from regie.live.records import Owner, Run
 from regie.store import Store, runs
 from regie.wire.events import EventId
 from regie_gateway.auth.callers import Caller
@@ -17,12 +18,17 @@ from regie_gateway.http.shares import Share
 
 
 @dataclass(frozen=True)
-class RequestContext:
+class CallerContext:
     gateway: Gateway
     caller: Caller
-    request: Request
-    request_id: str
+    request_id: str | None
     share: Share
+
+    @staticmethod
+    def unattended(gateway: Gateway, owner: Owner, key_id: str) -> "CallerContext":
+        """For work that an API key has left behind. It has no body or reply, and so reserves no memory."""
+        share = Share(gateway.shares, owner, AsyncExitStack())
+        return CallerContext(gateway, Caller(owner, "backend", key_id), None, share)
 
     @property
     def store(self) -> Store:
@@ -31,6 +37,12 @@ class RequestContext:
     @property
     def live(self) -> Live:
         return self.gateway.store.live
+
+
+@dataclass(frozen=True)
+class RequestContext(CallerContext):
+    request_id: str
+    request: Request
 
     @property
     def last_event(self) -> EventId | None:

@@ -93,7 +93,7 @@ class GuardedRoute(APIRoute):
         await gateway.throttle.before(caller.owner, counted)
         async with AsyncExitStack() as held:
             share = Share(gateway.shares, caller.owner, held)
-            context = request.state.context = RequestContext(gateway, caller, request, request_id, share)
+            context = request.state.context = RequestContext(gateway, caller, request_id, share, request)
             response = await _or_problem(_with_body(handle, context) if self.body_field else handle(request))
             await gateway.throttle.after(caller.owner, counted, response.status_code)
             return Paced(response, held.pop_all()) if len(getattr(response, "body", b"")) >= LARGE else response

@@ -10,7 +10,7 @@ from regie.errors import DatabaseAwayError
 from regie.live import runs
 from regie.live.fleet import AgentInfo
 from regie.live.keys import new_run_id
-from regie.live.records import Brief, RefusedError, Run
+from regie.live.records import Brief, Owner, RefusedError, Run
 from regie.live.runs import Admission, Once
 from regie.runtime import tracing
 from regie.store import files
@@ -21,7 +21,8 @@ from regie.wire.digests import digest
 from regie.wire.events import RunStarted
 from regie.wire.history import Block, Question
 from regie.wire.states import Status
-from regie_gateway.http.context import RequestContext
+from regie_gateway.gateway import Gateway
+from regie_gateway.http.context import CallerContext, RequestContext
 from regie_gateway.http.problems import Problem
 from regie_gateway.http.requests import MAX_NAME, RunRequest
 from regie_gateway.runs import attachments
@@ -38,19 +39,36 @@ async def start(
     if last := context.last_event:
         return await watch(context, last.run, last.number)
     context.require_backend_for(wanted.mode)
-    once = _once(context, wanted, key)
+    joined, is_new = await _start_once(context, wanted, label, _once(context, wanted, key))
+    return joined if is_new else await _rejoin(context, joined.run_id, wanted)
+
+
+async def start_unattended(gateway: Gateway, owner: Owner, key_id: str, wanted: RunRequest, once: str) -> str:
+    """Admit a background run with no HTTP request, as that API key would, and return its id.
+
+    `once` is an idempotency key, apart from those that callers send. It raises what a request would be refused with.
+    """
+    context, name = CallerContext.unattended(gateway, owner, key_id), digest(owner.id, "unattended", once)
+    joined, _ = await _start_once(context, wanted.model_copy(update={"mode": "background"}), None, Once(name, name))
+    return joined.run_id
+
+
+async def _start_once(
+    context: CallerContext, wanted: RunRequest, label: str | None, once: Once | None
+) -> tuple[Joined, bool]:
+    """The run that answers the request, and whether it is a new one."""
     try:
         async with context.share.turn(needed=attachments.are_inline(wanted)):
             run_id, joined = await _start(context, wanted, label, once)
     except (Problem, RefusedError, DatabaseAwayError, OutOfMemoryError):
         if once and (earlier := await runs.admitted_before(context.live, once)):
-            return await _rejoin(context, earlier, wanted)
+            return Joined(earlier, None), False
         raise
-    return joined if joined.run_id == run_id else await _rejoin(context, joined.run_id, wanted)
+    return joined, joined.run_id == run_id
 
 
 async def _start(
-    context: RequestContext, wanted: RunRequest, label: str | None, once: Once | None
+    context: CallerContext, wanted: RunRequest, label: str | None, once: Once | None
 ) -> tuple[str, Joined]:
     """The id of the new run, and what `_admit` returns. Files are kept only if the message is."""
     if context.gateway.store_is_full:
@@ -86,7 +104,7 @@ async def _start(
     return run.id, joined
 
 
-async def _prepare(context: RequestContext, wanted: RunRequest, admission: Admission, new_files: list[NewFile]) -> None:
+async def _prepare(context: CallerContext, wanted: RunRequest, admission: Admission, new_files: list[NewFile]) -> None:
     """Check all that Redis cannot, give the admission what the database knows, and store the input's files."""
     run, owner = admission.run, context.caller.owner
     if run.thread or run.store:
@@ -104,7 +122,7 @@ async def _prepare(context: RequestContext, wanted: RunRequest, admission: Admis
         await files.add_input(context.store, owner, new_files)
 
 
-def _new_run(context: RequestContext, wanted: RunRequest, agent: AgentInfo, blocks: list[Block]) -> Run:
+def _new_run(context: CallerContext, wanted: RunRequest, agent: AgentInfo, blocks: list[Block]) -> Run:
     caller, owner, settings = context.caller, context.caller.owner, context.gateway.settings
     if wanted.system and not agent.allow_system:
         raise Problem("invalid_request", f"The agent {agent.name!r} does not take a system text.")
@@ -138,7 +156,7 @@ def _new_run(context: RequestContext, wanted: RunRequest, agent: AgentInfo, bloc
     )
 
 
-async def _admit(context: RequestContext, admission: Admission) -> Joined:
+async def _admit(context: CallerContext, admission: Admission) -> Joined:
     """The run that Redis admitted, with its viewer; or the earlier run with the same key, with none."""
     if admission.run.background:
         return Joined(await runs.admit(context.live, admission), None)

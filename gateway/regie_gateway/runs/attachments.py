@@ -10,7 +10,7 @@ from regie.media import UnfitError, pdfs
 from regie.store.content import NewFiles
 from regie.wire import media
 from regie.wire.history import Block, Question
-from regie_gateway.http.context import RequestContext
+from regie_gateway.http.context import CallerContext
 from regie_gateway.http.problems import Problem
 from regie_gateway.http.requests import RunRequest
 
@@ -28,7 +28,7 @@ _UNSCREENED_BYTES = 1024 * 1024
 
 
 async def take_in(
-    context: RequestContext, agent: AgentInfo, run: Run, blocks: list[Block], label: str | None
+    context: CallerContext, agent: AgentInfo, run: Run, blocks: list[Block], label: str | None
 ) -> tuple[Question, list[NewFile]]:
     """A run's question as the history holds it, and the files that have to be stored for it."""
     referenced, gathered, content = await _referenced(context, blocks), NewFiles(run), []
@@ -48,7 +48,7 @@ async def take_in(
     return question, gathered.files
 
 
-async def _referenced(context: RequestContext, blocks: list[Block]) -> list[File]:
+async def _referenced(context: CallerContext, blocks: list[Block]) -> list[File]:
     """The file of each block that refers to one."""
     wanted = {
         place: block["source"]["file_id"] for place, block in enumerate(blocks) if "file_id" in block.get("source", ())

@@ -158,6 +158,8 @@ class Run(Tokens, frozen=True, kw_only=True, omit_defaults=True):
     store: bool = False
     """Whether its input is kept, though it may have no thread."""
     background: bool = False
+    economy: bool = False
+    """Its model calls go through the provider's Message Batches."""
     grace: int | None = None
     brief_json: str = "{}"
     metadata_json: str = "{}"
