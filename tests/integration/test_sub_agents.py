@@ -7,6 +7,7 @@ import pytest
 from regie import Agent
 from regie.testing import Call, Gate, Refuse
 from tests.support.api import problem
+from tests.support.fleet import redis_key
 from tests.support.leaks import everything_stored
 from tests.support.waiting import eventually
 
@@ -127,6 +128,16 @@ def test_a_sub_agent_that_needs_approval_and_a_waiting_child_that_is_cancelled(a
     api.cancel(children(api, paused.run_id)[0]["id"])
     api.await_status(paused.run_id, "completed")
     assert "It was cancelled" in model.requests[-1].tool_results[0]["content"]
+
+
+def test_a_parent_goes_on_when_a_childs_record_is_missing(api, fleet, model, tag):
+    model.on(f"lead {tag}", Call("billing", input=f"one {tag}"))
+    model.on(f"one {tag}", Call("hold", label=tag))
+    stream = api.start(f"lead {tag}", agent="lead")
+    eventually(lambda: fleet.executions(tag))
+    fleet.redis.delete(redis_key("run", children(api, stream.run_id)[0]["id"]))
+    assert fleet.redis.zadd(redis_key("chores"), {f"family:{stream.run_id}": 0}, xx=True, ch=True)
+    assert stream.done["status"] == "completed" and "outcome is unknown" in results(stream)[0]
 
 
 def test_twenty_parents_of_one_user_all_end_under_a_limit_of_two(fleet, model, tag):

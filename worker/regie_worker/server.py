@@ -16,6 +16,8 @@ from regie.runtime.background import background_tasks
 from regie.settings import Settings
 from regie.store import Store
 from regie.store.upkeep import Upkeep
+from regie_worker.economy.courier import Courier
+from regie_worker.economy.turns import EconomyTurns
 from regie_worker.loop.runner import Runner
 from regie_worker.loop.turns import Turns
 from regie_worker.model.prices import Prices
@@ -64,7 +66,8 @@ async def serve(
         served: dict[str, ServedAgent] = {}
         models: dict[str, str] = {}
         presence, flusher = Presence(leasing, "worker", max_runs), Flusher(writing)
-        runner = Runner(store, served, Turns(providers, prices, settings), stop)
+        runner = Runner(store, served, Turns(providers, prices, settings), EconomyTurns(providers, settings), stop)
+        courier = Courier(store, providers, presence.id, served)
         arq = ArqWorker(store.live, presence.id, flusher, runner, models=models, slots=max_runs)
         renewal = Renewal(leasing, arq.held, flusher.can_write)
         if probe:
@@ -87,12 +90,13 @@ async def serve(
             presence.keep(lambda: len(arq.held)),
             watch_loop(tool for agent in prepared for tool in agent.own.tools.values()),
             *upkeep.tasks(),
+            courier.carry_forever(),
             arq.async_run(),
         ):
             log.info("worker ready", worker=presence.id, agents=[agent.name for agent in agents], slots=max_runs)
             await stop.wait()
             presence.draining = True
-            await _drain(arq, drain_seconds)
+            await asyncio.gather(_drain(arq, drain_seconds), courier.stop())
         await presence.depart()
         await upkeep.leave()
 

@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import NoReturn
 
+import structlog
+from regie.live.scripts import ScriptError
 from redis.exceptions import RedisError
 
 from regie.live import Live, viewers
@@ -15,6 +17,8 @@ from regie.live.records import RefusedError
 from regie.live.viewers import ViewerId
 from regie.runtime.retry import TICK
 from regie_gateway.relay.viewer import Viewer
+
+log = structlog.get_logger()
 
 _HEARTBEAT = b": ping\n\n"
 
@@ -87,7 +91,9 @@ class Hub:
             self._to_report.clear()
             try:
                 await self.report()
-            except RedisError:
+            except (RedisError, ScriptError) as error:
+                if isinstance(error, ScriptError):
+                    log.exception("a report of viewers failed")
                 self.resync()
                 await asyncio.sleep(TICK)
 
@@ -116,8 +122,11 @@ class Hub:
             if not self._presence.listening.is_set() and self._presence.reachable:
                 self._catch_up()
             quiet = self._keep_alive()
-            with suppress(RedisError):
-                await self._tell_positions([one for one in quiet if not one.told or tick % 4 == 0])
+            try:
+                with suppress(RedisError):
+                    await self._tell_positions([one for one in quiet if not one.told or tick % 4 == 0])
+            except ScriptError:  # It must not cost every viewer its stream.
+                log.exception("the positions in the queue cannot be read")
 
     def _keep_alive(self) -> list[Viewer]:
         """Send the heartbeats that are due. Returns the viewers that heard nothing in this tick and may be queued."""

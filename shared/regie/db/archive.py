@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from regie.db import Transaction, chapters, files, runs, tenants, threads
+from regie.db import Transaction, chapters, deferred, files, runs, tenants, threads
 from regie.db.chapters import NewChapter, Rewind
 from regie.db.files import Origin
 from regie.db.threads import Thread
@@ -28,6 +28,7 @@ async def write(transaction: Transaction, snapshots: Sequence[Snapshot]) -> None
         await chapters.rewind(transaction, *rewind)
     without_input = [run.id for run, _, entries in changed if run.status.ended and not entries]
     await files.delete_of_runs(transaction, without_input, Origin.INPUT, Origin.HIDDEN)
+    await deferred.delete_of_runs(transaction, [run.id for run, *_ in changed if run.economy and run.status.ended])
     served_us: dict[str, int] = {}
     for run, *_ in changed:
         served_us[run.tenant] = max(served_us.get(run.tenant, 0), (run.started or 0) * 1000)

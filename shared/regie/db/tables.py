@@ -213,3 +213,28 @@ usage = Table(
     *_amounts(),
     Index(None, "owner", "day"),
 )
+
+deferred_calls = Table(
+    "regie_deferred_calls",  # Model calls that go through a provider's batch, until their run ends.
+    metadata,
+    _column("id", AnyText, primary_key=True),
+    _column("run_id", AnyText, index=True),
+    _column("agent", AnyText),
+    _column("state", AnyText),
+    _column("holder", AnyText, nullable=True, index=True),  # The worker that is sending it, and then its batch.
+    _column("betas", AnyText),
+    _column("size", BigInteger),
+    _column("request", LargeBinary, nullable=True),  # Until it is sent.
+    _column("note", Text),
+    _column("result", LargeBinary, nullable=True),
+    Index(None, "agent", "state"),
+)
+
+provider_batches = Table(
+    "regie_provider_batches",  # Those whose results are yet to be collected.
+    metadata,
+    _column("id", AnyText, primary_key=True),
+    _column("agent", AnyText),
+    _column("created_at", Moment),
+    _column("poll_at", Moment),
+)

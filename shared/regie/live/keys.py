@@ -84,6 +84,7 @@ class Keys:
         # The provider
         self.backoff = key("backoff")  # (pause) string: exists while that pause lasts
         self.failing = key("failing")  # (pause) set: who has failed under it; (model) string: someone has, lately
+        self.unsent = key("unsent")  # (agent) sorted set: runs whose deferred call has yet to go into a batch
         self.headroom = key("headroom")  # (model) string: what is left of its rate limits
         self.paced = key("paced")  # (agent) string: the model for whose headroom its background runs wait
 

@@ -223,6 +223,13 @@ class Run(Tokens, frozen=True, kw_only=True, omit_defaults=True):
     paced: int | None = None
     """The input tokens that its claim counts on, of the provider's limits."""
 
+    # While its model call is in a provider's batch
+    deferred: str | None = None
+    """The call's id, until its turn is closed."""
+    sent: bool = False
+    away: bool = False
+    """The answer has yet to come."""
+
     # Its viewers
     gateways: str | None = None
     cancel_at: int | None = None

@@ -41,6 +41,8 @@ class OpenTurn(Step, tag="open_turn"):
     """It follows a failed call, after which the run has waited by itself."""
     has_fallback: bool = False
     """Whether the run would rather try another model than wait out a pause."""
+    deferred: str | None = None
+    """The id of a call that is stored for a provider's batch. The run leaves its worker until that has answered."""
     takes_messages: bool = False
     """Whether steering messages may come before it. If any waits, it does not open."""
 

@@ -6,7 +6,7 @@ billed first, and their bills stay.
 
 from collections.abc import Sequence
 
-from regie.db import Transaction, chapters, credentials, files, fleet, runs, threads, usage
+from regie.db import Transaction, chapters, credentials, deferred, files, fleet, runs, threads, usage
 from regie.db.threads import Thread
 from regie.live import credentials as live_credentials
 from regie.live import runs as live_runs
@@ -49,6 +49,7 @@ async def erase_runs(store: Store, transaction: Transaction, run_ids: Sequence[s
         await runs.delete_by_id(transaction, batch)
         await chapters.delete_of_runs(transaction, batch)
         await files.delete_of_runs(transaction, batch)
+        await deferred.delete_of_runs(transaction, batch)
 
 
 async def erase_archived(store: Store, transaction: Transaction, thread: Thread) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from regie.db import Transaction, chapters, files, fleet, runs
+from regie.db import Transaction, chapters, deferred, files, fleet, runs
 from regie.db.chapters import NewChapter
 from regie.db.files import Origin
 from regie.live import counters
@@ -45,6 +45,7 @@ async def _end(transaction: Transaction, run_ids: Sequence[str], now: int) -> li
     with_chapter = [run for run, _ in found if run.thread or run.id in paused]
     kept = [NewChapter.of(run, encode_entries(_in_doubt(paused.get(run.id, [])))) for run in with_chapter]
     await chapters.save(transaction, kept)
+    await deferred.delete_of_runs(transaction, run_ids)
     await files.delete_of_runs(
         transaction, [run.id for run, _ in found if run.id not in paused], Origin.INPUT, Origin.HIDDEN
     )

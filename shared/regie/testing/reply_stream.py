@@ -21,7 +21,10 @@ class _Over(Exception):
 
 
 class ReplyStream:
-    def __init__(self, wire: Wire, response: web.StreamResponse, body: dict[str, Any], prefix: Prefix) -> None:
+    def __init__(self, wire: Wire, response: web.StreamResponse | None, body: dict[str, Any], prefix: Prefix) -> None:
+        """With no `response`, it only builds the result that a batch would have."""
+        self.result: dict[str, Any] = {"type": "expired"}
+        self._content: list[Block] = []
         self._wire, self._response, self._body, self._prefix = wire, response, body, prefix
         self._index = self._characters = 0
         self._stop_reason = "end_turn"
@@ -37,7 +40,12 @@ class ReplyStream:
         except _Over:
             return
         stop = {"stop_reason": self._stop_reason, "stop_sequence": None, "container": self._container}
-        await self._send("message_delta", delta=stop, usage={"output_tokens": self._characters // 4 + 1})
+        output = {"output_tokens": self._characters // 4 + 1}
+        self.result = {
+            "type": "succeeded",
+            "message": {**message, **stop, "content": self._content, "usage": usage | output},
+        }
+        await self._send("message_delta", delta=stop, usage=output)
         await self._send("message_stop")
 
     async def _play(self, part: Part) -> None:
@@ -68,10 +76,12 @@ class ReplyStream:
             case Gate():
                 await self._wait(part)
             case Fail():
-                await self._send("error", error={"type": part.type, "message": part.message})
+                error = {"type": part.type, "message": part.message}
+                self.result = {"type": "errored", "error": {"type": "error", "error": error}}
+                await self._send("error", error=error)
                 raise _Over
             case Cut(cleanly):
-                if not cleanly and self._wire.http.transport:
+                if not cleanly and self._response is not None and self._wire.http.transport:
                     self._wire.http.transport.close()
                 raise _Over
 
@@ -106,6 +116,7 @@ class ReplyStream:
     async def _end(self, block: Block) -> None:
         await self._send("content_block_stop", index=self._index)
         self._index += 1
+        self._content.append(block)
         self._characters += len(block.get("text") or json.dumps(block))
         if is_summary(block):
             self._prefix = Prefix.before_messages(self._body)
@@ -123,7 +134,8 @@ class ReplyStream:
                 await self._send("ping")
 
     async def _send(self, event: str, **fields: Any) -> None:
-        await self._response.write(self._wire.event({"type": event, **fields}))
+        if self._response is not None:
+            await self._response.write(self._wire.event({"type": event, **fields}))
 
 
 def _words(text: str) -> list[str]:

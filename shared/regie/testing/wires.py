@@ -60,13 +60,13 @@ class Wire:
 
     def refuse(self, refuse: Refuse, *, bare: bool) -> web.Response:
         """A `bare` error has only its message, as behind a proxy."""
-        body = {"type": "error", "error": {"message": refuse.message}} if bare else self._error(refuse)
+        body = {"type": "error", "error": {"message": refuse.message}} if bare else self.error(refuse)
         return web.json_response(body, status=refuse.status, headers=self.headers() | refuse.headers)
 
     def _translated(self, body: dict[str, Any]) -> dict[str, Any]:
         return body
 
-    def _error(self, refuse: Refuse) -> object:
+    def error(self, refuse: Refuse) -> object:
         details = {"details": {"error_code": refuse.error_code, **refuse.details}} if refuse.error_code else {}
         return {"type": "error", "error": {"type": refuse.type, "message": refuse.message, **details}}
 
@@ -82,10 +82,10 @@ class Foundry(Wire):
     def admits(self, raw: bytes) -> bool:
         return bool(self.http.headers.get("api-key") or self.http.headers.get("x-api-key"))
 
-    def _error(self, refuse: Refuse) -> object:
+    def error(self, refuse: Refuse) -> object:
         if code := self._CODES.get(refuse.status):  # Azure's own gateway answers these.
             return {"error": {"code": code, "message": refuse.message}}
-        return super()._error(refuse)
+        return super().error(refuse)
 
 
 class Vertex(Wire):
@@ -119,7 +119,7 @@ class Vertex(Wire):
                 raise ValueError("stream: must be true for streamRawPredict")
         return {"model": self._model, **body}
 
-    def _error(self, refuse: Refuse) -> object:
+    def error(self, refuse: Refuse) -> object:
         if status := self._STATUSES.get(refuse.status):  # Google's own front end answers these, in a list.
             return [{"error": {"code": refuse.status, "message": refuse.message, "status": status}}]
         return {"type": "error", "error": {"type": refuse.type, "message": refuse.message}}

@@ -35,6 +35,10 @@ class Reason(StrEnum):
     NOT_FOUND = "model_not_found", "The model's provider does not know this agent's model."
     REJECTED = "model_rejected_request", "The model's provider refused the request as invalid."
     TOO_LARGE = "request_too_large", "The message is larger than the model's provider accepts."
+    UNCONFIRMED = (
+        "batch_unconfirmed",
+        "It is not known whether the model's provider got this call, so it was not sent again.",
+    )
     BUDGET = "budget_exceeded", "The next model call does not fit in the budget."
     NO_WORKER = "no_worker", "No worker serves this agent."
     QUEUE_TIMEOUT = "queue_timeout", "The run waited too long in the queue."

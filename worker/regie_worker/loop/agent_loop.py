@@ -23,7 +23,7 @@ from regie.wire.states import Status
 from regie_worker.loop import messages
 from regie_worker.loop.attempt import Attempt, Interrupted, failed, over_budget
 from regie_worker.loop.model_call import Reply
-from regie_worker.loop.turns import Turns
+from regie_worker.loop.turns import TakesTurns
 from regie_worker.model import output as outputs
 from regie_worker.model.prompt import current_container
 from regie_worker.tools.calls import Calls
@@ -33,7 +33,7 @@ log = structlog.get_logger()
 _DISCARDED = {"refusal": Reason.REFUSAL, "schema_enforcement_failed": Reason.INVALID_OUTPUT}
 
 
-async def advance(attempt: Attempt, turns: Turns, calls: Calls) -> Step:
+async def advance(attempt: Attempt, turns: TakesTurns, calls: Calls) -> Step:
     """Take the run as far as it can go, and return the step that ends it or has it wait."""
     await messages.begin(attempt)
     while True:

@@ -53,6 +53,8 @@ class Attempt:
         self.definition = self.models[0]
         self.run, self.agent = journal.run, self.definition.agent
         self.brief, self.hooks = self.run.brief, AgentHooks(self.agent.hooks)
+        self.deferred = self.run.deferred
+        """The model call whose answer has come from a batch, until that is read."""
         self.context = Context(
             tenant=self.run.tenant,
             user=self.run.user,

@@ -80,10 +80,19 @@ class ModelCall:
             span.set_attribute("gen_ai.usage.cache_creation.input_tokens", written)
             span.set_attribute("gen_ai.usage.cache_read.input_tokens", read)
             span.set_attribute("gen_ai.usage.output_tokens", tokens.output_tokens)
-        log.info(
-            "turn", turn=turn, stop_reason=message.stop_reason, model=model, **msgspec.to_builtins(tokens.as_usage())
-        )
-        return Reply(message, tokens, self._events, request.definition, await self._fetch_files())
+        return await self._reply(tokens, request.definition, turn)
+
+    async def replay(self, message: object, definition: str, turn: int) -> Reply:
+        """Take in a message that has come whole, as if it were streamed."""
+        for event in ({"type": "message_start", "message": message}, {"type": "message_stop"}):
+            self._message.feed(b"data:%b\n" % msgspec.json.encode(event))
+        self._message.end()
+        return await self._reply(self._prices.bill(self._model, self._message.usage), definition, turn)
+
+    async def _reply(self, tokens: Tokens, definition: str, turn: int) -> Reply:
+        usage = msgspec.to_builtins(tokens.as_usage())
+        log.info("turn", turn=turn, stop_reason=self._message.stop_reason, model=self._model, **usage)
+        return Reply(self._message, tokens, self._events, definition, await self._fetch_files())
 
     def _on_headers(self, headers: Mapping[str, str]) -> None:
         self._limits = rate_limits.read(headers)

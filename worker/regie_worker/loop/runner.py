@@ -18,7 +18,7 @@ from regie_worker.loop import agent_loop
 from regie_worker.loop.attempt import Attempt, Interrupted, failed
 from regie_worker.loop.history import RunHistory
 from regie_worker.loop.messages import blocked_message
-from regie_worker.loop.turns import Turns
+from regie_worker.loop.turns import TakesTurns, Turns
 from regie_worker.model.served import ServedAgent
 from regie_worker.queue.journal import Journal, LeaseLostError
 from regie_worker.queue.quarantine import Phases, Quarantine
@@ -28,9 +28,11 @@ log = structlog.get_logger()
 
 
 class Runner:
-    def __init__(self, store: Store, served: dict[str, ServedAgent], turns: Turns, draining: asyncio.Event) -> None:
+    def __init__(
+        self, store: Store, served: dict[str, ServedAgent], turns: Turns, economy: TakesTurns, draining: asyncio.Event
+    ) -> None:
         self._store, self._served, self._turns, self._draining = store, served, turns, draining
-        self._quarantine = Quarantine()
+        self._economy, self._quarantine = economy, Quarantine()
 
     async def __call__(self, claimed: Claimed, journal: Journal) -> None:
         run, brief = journal.run, journal.run.brief
@@ -60,7 +62,9 @@ class Runner:
             if not history.own_entries:
                 return failed(Reason.DATA_LOST)
             attempt = Attempt(journal, self._served[claimed.run.agent], history, phases, self._draining)
-            return await agent_loop.advance(attempt, self._turns, Calls(attempt))
+            return await agent_loop.advance(
+                attempt, self._economy if claimed.run.economy else self._turns, Calls(attempt)
+            )
         except Interrupted as interruption:
             return interruption.last
         except Blocked as blocked:

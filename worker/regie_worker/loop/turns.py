@@ -1,7 +1,7 @@
 """One turn: a model call, reserved and made; and made again, on the agent's next model, if it fails in passing."""
 
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import structlog
 
@@ -20,6 +20,10 @@ from regie_worker.model.providers import Providers
 from regie_worker.model.recovery import Recovery
 
 log = structlog.get_logger()
+
+
+class TakesTurns(Protocol):
+    async def take(self, attempt: Attempt, number: int, *, tools_off: bool) -> Reply: ...
 
 
 @dataclass
@@ -69,7 +73,9 @@ class Turns:
             request = await attempt.request(recovery.omissions, tools_off=turn.tools_off)
             if recovery.foresee(request):
                 continue
-            opening = await self._opening(attempt, turn, request, has_fallback=has_fallback)
+            opening = await opening_of(attempt, request, turn.number, self._estimator, self._prices)
+            opening.again, opening.has_fallback = turn.has_opened, has_fallback
+            opening.takes_messages &= not turn.has_opened
             verdict = await attempt.pass_gate(opening)
             kind = verdict and verdict.kind
             if kind == "resting":
@@ -86,24 +92,6 @@ class Turns:
                 if call.has_begun or not recovery.repair(error, request):
                     return _Failure(error, recovery.failure or error.reason, not call.has_begun)
                 attempt.journal.step(CloseTurn(unbilled=True, reset=recovery.failure or error.reason))
-
-    async def _opening(self, attempt: Attempt, turn: _Turn, request: Request, *, has_fallback: bool) -> OpenTurn:
-        definition, model, prices = attempt.definition, attempt.definition.model, self._prices
-        prompt = await self._estimator.prompt(request, model)
-        prompt = prompt._replace(fresh=min(prompt.fresh, definition.context_window))
-        return OpenTurn(
-            number=turn.number,
-            model=model,
-            reservation=prices.worst_case(model, sum(prompt), definition.max_tokens, attempt.agent.server_tools),
-            prompt=prices.bill(model, prompt.usage),
-            output_price=prices.rates(model, sum(prompt)).output,
-            max_tokens=definition.max_tokens,
-            least_max_tokens=definition.least_max_tokens,
-            max_cost=attempt.max_cost,
-            again=turn.has_opened,
-            has_fallback=has_fallback,
-            takes_messages=not turn.has_opened and takes_messages(attempt.history.own_entries),
-        )
 
     def _retry_in(self, attempt: Attempt, failures: list[_Failure], rounds: int) -> float:
         """Close the last failure's turn, and return the seconds until the next round. Or else give the run up."""
@@ -124,6 +112,24 @@ class Turns:
         rest = min(backoff(error, tries, settings), settings.max_retry_wait) if error.reason in CROWDED else 0
         attempt.journal.step(CloseTurn(unbilled=failure.unbilled, reset=error.reason))
         attempt.journal.step(Retry(error.reason, attempt.definition.model, round(rest * 1000)))
+
+
+async def opening_of(attempt: Attempt, request: Request, number: int, estimator: Estimator, prices: Prices) -> OpenTurn:
+    """The step that reserves the request's worst case."""
+    definition, model = attempt.definition, attempt.definition.model
+    prompt = await estimator.prompt(request, model)
+    prompt = prompt._replace(fresh=min(prompt.fresh, definition.context_window))
+    return OpenTurn(
+        number=number,
+        model=model,
+        reservation=prices.worst_case(model, sum(prompt), definition.max_tokens, attempt.agent.server_tools),
+        prompt=prices.bill(model, prompt.usage),
+        output_price=prices.rates(model, sum(prompt)).output,
+        max_tokens=definition.max_tokens,
+        least_max_tokens=definition.least_max_tokens,
+        max_cost=attempt.max_cost,
+        takes_messages=takes_messages(attempt.history.own_entries),
+    )
 
 
 def _calls_for_a_fallback(error: ModelError) -> bool:

@@ -47,7 +47,11 @@ class Request(NamedTuple):
         return sizes.tokens(self.user_blocks, len(self.fields_json))
 
     def body(self, max_tokens: int) -> bytes:
-        return b'{"max_tokens":%d,' % max_tokens + memoryview(self.fields_json)[1:]
+        return with_max_tokens(self.fields_json, max_tokens)
+
+
+def with_max_tokens(fields_json: bytes, max_tokens: int) -> bytes:
+    return b'{"max_tokens":%d,' % max_tokens + memoryview(fields_json)[1:]
 
 
 class Definition:

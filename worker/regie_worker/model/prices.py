@@ -35,7 +35,9 @@ class Rates(NamedTuple):
 
 
 class Prices:
-    def __init__(self, overrides: Mapping[str, Price]) -> None:
+    def __init__(self, overrides: Mapping[str, Price], share: float = 1) -> None:
+        """`share` is how much of each token's price is charged."""
+        self._share = share
         self._overrides = {ModelName.of(model): price for model, price in overrides.items()}
         self._vertex_is_regional = os.environ.get("CLOUD_ML_REGION", "global") != "global"
         self._listed: dict[str, ModelInfo | None] = {}
@@ -48,6 +50,9 @@ class Prices:
         return (listing and listing.context_window) or _WIDEST_WINDOW
 
     def rates(self, model: str, prompt_tokens: int) -> Rates:
+        return Rates(*(rate * self._share for rate in self._full_rates(model, prompt_tokens)))
+
+    def _full_rates(self, model: str, prompt_tokens: int) -> Rates:
         if own := self._overrides.get(name := ModelName.of(model)):
             write = own.input * 1.25 if own.cache_write is None else own.cache_write
             read = own.input * 0.1 if own.cache_read is None else own.cache_read

@@ -17,6 +17,7 @@ from regie.model_names import ModelName
 from regie.wire.history import Block
 from regie.wire.reasons import Reason
 from regie_worker.model.failures import ModelError
+from regie_worker.model.message_batches import MessageBatches
 
 log = structlog.get_logger()
 
@@ -186,6 +187,11 @@ class Anthropic(Provider):
     def __init__(self, **settings: Any) -> None:
         super().__init__(**settings)
         self._described: dict[str, Any] = {}
+
+    @property
+    def batches(self) -> MessageBatches:
+        assert isinstance(self._client, anthropic.AsyncAnthropic)
+        return MessageBatches(self._client, self._as_model_errors)
 
     async def describe(self, model: str) -> Any:
         if model not in self._described:

@@ -69,6 +69,14 @@ class Recovery:
     def omissions(self) -> list[Omission]:
         return self._named + self._guessed
 
+    @property
+    def tried(self) -> tuple[list[Omission], list[Omission]]:
+        """What `resume` takes, for a call that another worker will hear the answer to."""
+        return self._named, self._guessed
+
+    def resume(self, tried: tuple[list[Omission], list[Omission]]) -> None:
+        (self._named, self._guessed), self._has_repeated = tried, True
+
     def accepted(self) -> list[Omission]:
         """The API has taken the request. Returns the omissions, which from now on are the history's."""
         proven, self._named, self._guessed, self._is_meant = self.omissions, [], [], None

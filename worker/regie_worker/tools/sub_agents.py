@@ -36,6 +36,7 @@ def child_of(attempt: Attempt, call: ToolCall, agent: Agent, task: str) -> NewRu
         root=parent.root or parent.id,
         call=call.id,
         background=parent.background,
+        economy=parent.economy,
         unscreened=AgentHooks(agent.hooks).has("on_input"),
         brief_json=jsontext.dumps(brief),
         metadata_json=parent.metadata_json,

@@ -65,6 +65,7 @@ end
 local CHORES = {
   benched = function(chore) require('lanes').unbench(string.match(chore, ':(.*)')) end,
   budget = function(chore) require('budgets').review(chore) end,
+  family = function(chore) require('family').review(chore) end,
   grant = function(chore) require('budgets').expire_grant(chore) end,
   limit = function(chore) require('queue').review_parked(chore) end,
   provider = function(chore) require('backoff').review(chore) end,

@@ -27,6 +27,7 @@ const STEPS = {
   pace: ["Queued again: the provider's limit is kept for people", "warn"],
   budget: ["Queued again: the budget is reserved", "warn"],
   delegated: ["Waiting for its sub-agents", "live"],
+  deferred: ["Waiting for the provider's batch", "live"],
   completed: ["Completed:", "good"],
   failed: ["Failed:", "bad"],
   cancelled: ["Stopped:", "muted"],

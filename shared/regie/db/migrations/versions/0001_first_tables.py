@@ -207,6 +207,30 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("run_id", "label"),
     )
     op.create_index("regie_labels_by_label", "regie_labels", ["label", "created_at", "run_id", "tenant", "traits"])
+    op.create_table(
+        "regie_deferred_calls",
+        sa.Column("id", TEXT, nullable=False),
+        sa.Column("run_id", TEXT, nullable=False),
+        sa.Column("agent", TEXT, nullable=False),
+        sa.Column("state", TEXT, nullable=False),
+        sa.Column("holder", TEXT, nullable=True),
+        sa.Column("betas", TEXT, nullable=False),
+        sa.Column("size", sa.BigInteger(), nullable=False),
+        sa.Column("request", sa.LargeBinary(), nullable=True),
+        sa.Column("note", sa.Text(), nullable=False),
+        sa.Column("result", sa.LargeBinary(), nullable=True),
+        sa.PrimaryKeyConstraint("id"),
+    )
+    for indexed in (["run_id"], ["holder"], ["agent", "state"]):
+        op.create_index(f"regie_deferred_calls_by_{'_'.join(indexed)}", "regie_deferred_calls", indexed)
+    op.create_table(
+        "regie_provider_batches",
+        sa.Column("id", TEXT, nullable=False),
+        sa.Column("agent", TEXT, nullable=False),
+        sa.Column("created_at", MOMENT, nullable=False),
+        sa.Column("poll_at", MOMENT, nullable=False),
+        sa.PrimaryKeyConstraint("id"),
+    )
     columns = "id, heartbeats, outbox_position, policy_version, paused_agents"
     first_row = sa.text(f"INSERT INTO regie_fleet ({columns}) VALUES (:id, 0, 0, 0, '[]')")
     op.execute(first_row.bindparams(id=secrets.token_hex(8)))

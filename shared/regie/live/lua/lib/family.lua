@@ -8,6 +8,7 @@
 
 local base = require('base')
 local births = require('births')
+local chores = require('chores')
 local clock = require('clock')
 local log = require('log')
 local moves = require('moves')
@@ -15,6 +16,8 @@ local queue = require('queue')
 local record = require('record')
 
 local family = {}
+
+local LOOK_AGAIN = 30000
 
 local function children_of(run)
   local children = {}
@@ -35,6 +38,7 @@ function family.delegate(parent, step)
   end
   parent.children = table.concat(ids, ' ')
   moves.suspend(parent)
+  chores.plan('family:' .. parent.id, LOOK_AGAIN)
 end
 
 -- Moves a parent on, unless a child is still under way.
@@ -52,8 +56,17 @@ function family.settle(parent)
     return moves.pause(parent, cjson.encode(held))
   end
   parent.children = nil
+  chores.drop('family:' .. parent.id)
   moves.to(parent, 'queued')
   queue.enqueue(parent)
+end
+
+-- A waiting parent's chore: a child whose record is missing will never report.
+function family.review(chore)
+  local parent = record.find(string.match(chore, ':(.*)'))
+  if not parent or not parent.children then return end
+  chores.plan(chore, LOOK_AGAIN)
+  if parent.status == 'running' then family.settle(parent) end
 end
 
 -- Takes up a pause that has been answered, in the run and in the children that it was for.
@@ -93,6 +106,7 @@ end
 function family.stop(run, stop_reason)
   local children = children_of(run)
   run.children = nil
+  chores.drop('family:' .. run.id)
   for _, child in ipairs(children) do
     if base.has_time() and not (child.approved and stop_reason == 'abandoned') then
       moves.cancel(child, stop_reason == 'abandoned' and stop_reason or nil)

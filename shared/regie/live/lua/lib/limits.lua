@@ -51,7 +51,9 @@ function limits.count(scope, status)
 end
 
 -- What a run counts as. A parent that waits for its children is queued in their place, and holds no slot.
+-- Nor does a run whose model call is in a provider's batch.
 local function counted_as(run, status)
+  if status == 'running' and run.away then return 'delegated' end
   if status == 'running' and run.children then status = 'queued' end
   return status == 'queued' and run.parent and 'delegated' or status
 end

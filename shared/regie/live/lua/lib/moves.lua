@@ -21,6 +21,7 @@ local call, int, key = redis.call, base.int, base.key
 -- `writer` is the run whose own worker is making the move, and so need not be told of it.
 local moves = {writer = nil}
 
+local LONGEST_BATCH = 26 * 60 * clock.MINUTE
 local OF_THE_LEASE = {'claimed', 'lease', 'paced', 'phase', 'trial', 'verdict', 'verdict_detail', 'worker'}
 
 local function release_lease(run)
@@ -33,7 +34,7 @@ end
 
 -- Gives a run its next status, and gives up whatever the present one holds.
 function moves.to(run, status)
-  local is_allowed = TRANSITIONS[run.status][status] or (status == 'running' and run.children)
+  local is_allowed = TRANSITIONS[run.status][status] or (status == 'running' and (run.children or run.away))
   assert(is_allowed, 'a run cannot go from ' .. run.status .. ' to ' .. status)
   if run.priority then queue.dequeue(run) end
   if run.lease then release_lease(run) end
@@ -68,7 +69,7 @@ end
 
 -- Takes a run off its worker. One that loses its worker goes first. One that has to wait is held in `places`, if any.
 function moves.requeue(run, why, places)
-  if run.turn_json then turn.close(run, {reset = why}) end
+  if run.deferred then turn.rewind(run, why) elseif run.turn_json then turn.close(run, {reset = why}) end
   moves.to(run, 'queued')
   local is_displaced = why == 'takeover' or why == 'handover'
   local wait_until = run.background and not is_displaced and run.wait_until or nil
@@ -78,12 +79,12 @@ function moves.requeue(run, why, places)
   metrics.note(run, why)
 end
 
--- Has a run wait for its children, whose own deadlines come before its.
+-- Has a run wait for its children, or for a provider's batch, whose own deadlines come before its.
 function moves.suspend(run)
   moves.to(run, 'running')
-  run.deadline = clock.now + settings.background_queue_timeout + settings.confirm_timeout + settings.run_timeout
+  run.deadline = clock.now + settings.background_queue_timeout + settings.confirm_timeout + LONGEST_BATCH
   record.set_alarm(run)
-  metrics.note(run, 'delegated')
+  metrics.note(run, run.away and 'deferred' or 'delegated')
 end
 
 function moves.pause(run, pending_json)

@@ -62,14 +62,19 @@ function STEPS.open_turn(run, step)
   if family.is_unwatched(run) then return 'unwatched' end
   if run.steered and step.takes_messages then return 'steered' end
   pace.forget_claim(run, step.model)
-  local paused = (step.has_fallback or not step.again) and backoff.places_to_wait(run, step.model)
+  local minds_a_pause = not step.deferred and (step.has_fallback or not step.again)
+  local paused = minds_a_pause and backoff.places_to_wait(run, step.model)
   if paused then return step.has_fallback and 'resting' or hold_back(run, 'backoff', paused) end
   local verdict, detail = budgets.fit(run, step)
   if verdict == 'held' then return hold_back(run, 'budget', detail) end
   if verdict == 'over_budget' then return verdict, detail end
-  if not pace.draw(run, step) then return hold_back(run, 'pace') end
-  run.phase = 'model'
+  if not step.deferred and not pace.draw(run, step) then return hold_back(run, 'pace') end
+  run.phase, step.is_capped = 'model', verdict == 'capped' or nil
   turn.open(run, step)
+  if step.deferred then
+    moves.suspend(run)
+    return 'lost'
+  end
   return verdict, base.int(step.max_tokens)
 end
 
@@ -77,6 +82,7 @@ function STEPS.accepted(run, step)
   local opening = cjson.decode(run.turn_json)
   opening.prompt = step.prompt
   run.turn_json = cjson.encode(opening)
+  if run.deferred then return end
   backoff.note_success(run, opening.model)
   pace.correct(opening, step.limits)
 end
