@@ -13,7 +13,7 @@ from regie_gateway.gateway import Gateway
 from regie_gateway.http import openapi
 from regie_gateway.http.problems import explain
 from regie_gateway.relay.streaming import DIRECT_SEND
-from regie_gateway.routes import account, admin, ag_ui, ai_sdk, files, health, metrics, runs, short, threads
+from regie_gateway.routes import account, admin, ag_ui, ai_sdk, files, health, metrics, notices, runs, short, threads
 
 _ROUTERS = (
     runs.router,
@@ -27,6 +27,7 @@ _ROUTERS = (
     ai_sdk.router,
     ag_ui.router,
     admin.router,
+    notices.router,
     metrics.router,
     console.router,
     health.router,

@@ -19,6 +19,7 @@ from regie.store.upkeep import Upkeep
 from regie_gateway.app import App
 from regie_gateway.gateway import Gateway
 from regie_gateway.http.connection import Connection
+from regie_gateway.webhooks import WebhookCourier
 
 log = structlog.get_logger()
 
@@ -65,6 +66,7 @@ async def serve(settings: Settings, listener: socket.socket, stop: asyncio.Event
             hub.tick_forever(),
             gateway.watch_memory(),
             *upkeep.tasks(),
+            WebhookCourier(store).deliver_forever(),
             _drain(gateway, server, stop, drain_seconds),
         ):
             log.info("gateway ready", gateway=presence.id, port=listener.getsockname()[1])

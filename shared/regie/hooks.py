@@ -5,6 +5,7 @@ from typing import Any
 
 from regie.tools import Context
 from regie.wire.events import ToolUse
+from regie.wire.views import RunView
 
 
 class Blocked(Exception):
@@ -23,6 +24,12 @@ class Hooks:
 
     def on_output(self, text: str, ctx: Context) -> Any:
         """Sees each turn's text, which is held until then. A str takes its place."""
+
+    def on_pause(self, run: RunView, ctx: Context) -> Any:
+        """Is told, at least once, that a run waits for its `pending` calls. If it raises, it is told again later."""
+
+    def on_end(self, run: RunView, ctx: Context) -> Any:
+        """Is told, at least once, that a run has ended in any way. If it raises, it is told again later."""
 
     def on_error(self, error: BaseException, ctx: Context) -> Any:
         """Is told of an exception in the agent's own code. In a tool's, `ctx.tool` has its name."""

@@ -650,7 +650,7 @@ class Driver:
         now.entries, now.timelines = stored["entries"], set(stored["timeline"])
         now.threads = {self._threads[name] for name in stored["thread"]}
         now.unarchived = {self._threads[name]: ids for name, ids in stored["unarchived"].items()}
-        now.outbox = [self._item(id, run, bills) for id, (_, run, _, bills) in stored["outbox"].get("", ())]
+        now.outbox = [self._item(id, run, bills) for id, (_, run, _, bills, *_) in stored["outbox"].get("", ())]
         now.expiring = expiring["run"] | {self._threads[name] for name in expiring["thread"]}
         return now
 

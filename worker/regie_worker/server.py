@@ -21,6 +21,7 @@ from regie_worker.loop.turns import Turns
 from regie_worker.model.prices import Prices
 from regie_worker.model.providers import Providers
 from regie_worker.model.served import ServedAgent, with_fallbacks
+from regie_worker.notices import HookCourier
 from regie_worker.queue.arq_worker import ArqWorker
 from regie_worker.queue.flusher import Flusher
 from regie_worker.queue.journal import Journal, LeaseLostError
@@ -87,6 +88,7 @@ async def serve(
             presence.keep(lambda: len(arq.held)),
             watch_loop(tool for agent in prepared for tool in agent.own.tools.values()),
             *upkeep.tasks(),
+            HookCourier(store, (agent.own for agent in prepared)).deliver_forever(),
             arq.async_run(),
         ):
             log.info("worker ready", worker=presence.id, agents=[agent.name for agent in agents], slots=max_runs)

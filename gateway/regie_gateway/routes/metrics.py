@@ -5,6 +5,7 @@ A label holds an agent's or a tool's name, or one of a fixed set of words: never
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import product
 
 from fastapi import Response
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, Metric, generate_latest
@@ -120,6 +121,9 @@ class _Scrape(Collector):
         yield self._by_agent("tokens", "Tokens billed: input, output, cache_write or cache_read.", ("type",), tokens)
         yield self._by_agent("cost_usd", "Dollars spent, with estimates for calls that were cut short.", (), dollars)
         yield _counter("refusals", "Requests and model calls that a limit refused.", ["limit"], read("refusals", 1))
+        attempts: Samples = dict.fromkeys(product(("webhook", "hook"), ("delivered", "failed", "given_up")), 0)
+        attempts = {**attempts, **read("notices", 2)}
+        yield _counter("notices", "Attempts to deliver a notice of a pause or an end.", ["kind", "outcome"], attempts)
 
     def _by_agent(self, name: str, text: str, labels: Sequence[str], samples: Samples) -> Metric:
         """A series starts at 0 where its labels are known beforehand, so that `increase` sees its first event."""

@@ -145,6 +145,8 @@ def _new_run(context: CallerContext, wanted: RunRequest, agent: AgentInfo, block
         thread=thread,
         title=Question("", blocks).title if thread and not agent.screens_input else "",
         unscreened=agent.screens_input,
+        tells_pause=agent.tells_pause,
+        tells_end=agent.tells_end,
         store=wanted.store,
         background=wanted.mode == "background",
         grace=round(grace * 1000),

@@ -7,11 +7,13 @@ from regie.db.chapters import NewChapter, Rewind
 from regie.db.files import Origin
 from regie.db.threads import Thread
 from regie.live.outbox import Snapshot
+from regie.live.records import Run
 
 
-async def write(transaction: Transaction, snapshots: Sequence[Snapshot]) -> None:
+async def write(transaction: Transaction, snapshots: Sequence[Snapshot]) -> list[Run]:
+    """Returns the runs whose end was not stored before."""
     if not snapshots:
-        return
+        return []
     stored = await runs.statuses(transaction, [run.id for run, *_ in snapshots])
     # A run whose end is stored stays as it is, even if Redis has gone back to an earlier moment.
     changed = [one for one in snapshots if one.run.id not in stored or not stored[one.run.id].ended]
@@ -32,6 +34,7 @@ async def write(transaction: Transaction, snapshots: Sequence[Snapshot]) -> None
     for run, *_ in changed:
         served_us[run.tenant] = max(served_us.get(run.tenant, 0), (run.started or 0) * 1000)
     await tenants.note_served(transaction, served_us)
+    return [run for run, *_ in changed]
 
 
 def _chapter(snapshot: Snapshot) -> NewChapter | None:

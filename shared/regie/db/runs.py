@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 from sqlalchemy import Select, bindparam, delete, exists, false, or_, select
 
 from regie.db import Database, Row, Transaction, cursors
@@ -13,7 +14,8 @@ from regie.db.lookups import Lookup
 from regie.db.tables import labels, runs
 from regie.db.upserts import upsert
 from regie.live.outbox import Snapshot
-from regie.live.records import TOKEN_COUNTS, Milestone, Owner, Run
+from regie.live.records import TOKEN_COUNTS, Brief, Milestone, Owner, Run
+from regie.wire import jsontext
 from regie.wire.digests import digest
 from regie.wire.states import Status
 
@@ -86,7 +88,7 @@ async def statuses(transaction: Transaction, run_ids: Collection[str]) -> dict[s
 async def save(transaction: Transaction, snapshots: Sequence[Snapshot], known: Collection[str]) -> None:
     """Store runs as they stand. `known` has those that were stored before."""
     rows = [_row(one.run) | {"timeline": one.timeline_json} for one in snapshots]
-    await upsert(transaction, runs, rows, replace=(*_CHANGING.values(), *_TIMES.values(), "timeline"))
+    await upsert(transaction, runs, rows, replace=(*_CHANGING.values(), *_TIMES.values(), "timeline", "brief"))
     labelled = (run for run, *_ in snapshots if run.id not in known or run.status in _RARE_ENDS)
     await upsert(transaction, labels, [row for run in labelled for row in _label_rows(run)], replace=("traits",))
 
@@ -104,9 +106,13 @@ async def all_ids(database: Database, wanted: Filter, at_once: int) -> AsyncIter
 
 async def unended(transaction: Transaction, run_ids: Collection[str]) -> list[tuple[Run, list[Milestone]]]:
     """Those of these runs that have not ended, with their timelines."""
-    query = _RUNS.add_columns(runs.c.timeline).where(runs.c.id.in_(run_ids), runs.c.ended_at.is_(None))
+    query = _RUNS.add_columns(runs.c.timeline, runs.c.brief).where(runs.c.id.in_(run_ids), runs.c.ended_at.is_(None))
     return [
-        (_run(row), msgspec.json.decode(row.timeline, type=list[Milestone])) for row in await transaction.execute(query)
+        (
+            replace(_run(row), tells_end=bool(row.brief), brief_json=row.brief or "{}"),
+            msgspec.json.decode(row.timeline, type=list[Milestone]),
+        )
+        for row in await transaction.execute(query)
     ]
 
 
@@ -200,6 +206,7 @@ def _traits(metadata: Iterable[tuple[str, str]], agent: str | None, owner: str |
 def _row(run: Run) -> dict[str, Any]:
     row = {column: getattr(run, name) for name, column in _COLUMNS.items()}
     row["background"] |= run.detached
+    row["brief"] = jsontext.dumps(Brief(run.brief.claims)) if run.tells_end and not run.status.ended else None
     return row | {column: (at := getattr(run, name)) and run.in_us(at) for name, column in _TIMES.items()}
 
 

@@ -59,6 +59,9 @@ tenants = Table(
     _column("paused", Boolean, default=False),
     _column("policy_version", BigInteger, default=0, index=True),
     _column("served_at", Moment, default=0),
+    _column("webhook_url", AnyText, nullable=True),
+    _column("webhook_secret", AnyText, nullable=True),
+    _partial("regie_tenants_with_webhook", "name", where="webhook_url IS NOT NULL"),
 )
 
 api_keys = Table(
@@ -128,6 +131,7 @@ runs = Table(
     _column("timeline", Text),
     _column("output", Text),
     _column("text", AnyText),
+    _column("brief", Text, nullable=True),  # Its claims, until it ends, if `on_end` may have to be told of its loss.
     # A listing walks one of these backwards, from its cursor.
     Index(None, "created_at", "id"),
     Index(None, "owner", "created_at", "id"),
@@ -141,6 +145,25 @@ runs = Table(
     _partial("regie_runs_to_expire", "ended_at", where="thread_id IS NULL"),
     _partial("regie_runs_by_parent", "parent_id", "created_at", where="parent_id IS NOT NULL"),
     _partial("regie_runs_by_root", "root_id", where="root_id IS NOT NULL"),
+)
+
+notices = Table(
+    "regie_notices",  # Pauses and ends that a webhook or a hook has yet to take.
+    metadata,
+    _column("id", AnyText, primary_key=True),
+    _column("kind", AnyText),
+    _column("receiver", AnyText),
+    _column("tenant", AnyText),
+    _column("owner", AnyText, index=True),
+    _column("run_id", AnyText, index=True),
+    _column("type", AnyText),
+    _column("created_at", Moment, index=True),
+    _column("due_at", Moment, nullable=True),
+    _column("attempts", Integer),
+    _column("error", AnyText, nullable=True),
+    _column("run_json", Text),
+    _column("claims_json", Text),
+    Index(None, "kind", "receiver", "due_at"),
 )
 
 labels = Table(

@@ -4,9 +4,10 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import msgspec
-from sqlalchemy import func, select
+from sqlalchemy import bindparam, func, select
 
 from regie.db import Database, Row, Transaction
+from regie.db.lookups import Lookup
 from regie.db.tables import tenants
 from regie.db.upserts import upsert
 from regie.live.records import Limits
@@ -23,6 +24,15 @@ class Tenant(NamedTuple):
         return msgspec.json.decode(self.limits_json, type=Limits)
 
 
+class Webhook(NamedTuple):
+    url: str
+    secret: str
+
+
+_WEBHOOKS = select(tenants.c.name, tenants.c.webhook_url, tenants.c.webhook_secret).where(
+    tenants.c.webhook_url.is_not(None)
+)
+_WEBHOOK = Lookup(_WEBHOOKS.where(tenants.c.name == bindparam("name")))
 _TENANTS = select(tenants.c.name, tenants.c.paused, tenants.c.limits)
 
 
@@ -61,6 +71,27 @@ async def set_limits(transaction: Transaction, name: str, changes: Mapping[str, 
 async def set_paused(transaction: Transaction, name: str, paused: bool, policy_version: int) -> None:
     row = {"name": name, "paused": paused, "policy_version": policy_version}
     await upsert(transaction, tenants, [row], replace=("paused", "policy_version"))
+
+
+async def webhooks(database: Database, name: str | None = None) -> dict[str, Webhook]:
+    """Every tenant's webhook, or only this one's."""
+    rows = await (database.look_up(_WEBHOOK, name=name) if name else database.read(_WEBHOOKS))
+    return {tenant: Webhook(url, secret) for tenant, url, secret in rows}
+
+
+async def with_webhook(transaction: Transaction) -> set[str]:
+    return set(await transaction.scalars(_WEBHOOKS))
+
+
+async def webhook(transaction: Transaction, name: str) -> Webhook | None:
+    row = (await transaction.execute(_WEBHOOKS.where(tenants.c.name == name))).first()
+    return Webhook(*row[1:]) if row else None
+
+
+async def set_webhook(transaction: Transaction, name: str, webhook: Webhook | None, policy_version: int) -> None:
+    url, secret = webhook or (None, None)
+    row = {"name": name, "webhook_url": url, "webhook_secret": secret, "policy_version": policy_version}
+    await upsert(transaction, tenants, [row], replace=("webhook_url", "webhook_secret", "policy_version"))
 
 
 async def note_served(transaction: Transaction, served_us: Mapping[str, int]) -> None:

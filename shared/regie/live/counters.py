@@ -103,3 +103,7 @@ def _minute(number: int, counts: Mapping[str, int]) -> Minute:
 
 def _counts(fields: Mapping[bytes, bytes]) -> dict[str, int]:
     return {field.decode(): int(count) for field, count in fields.items()}
+
+
+async def count_notices(live: Live, kind: str, outcomes: Mapping[str, int]) -> None:
+    await live.pipeline(("HINCRBY", live.keys.totals(), f"notices|{kind}|{one}", n) for one, n in outcomes.items())

@@ -57,6 +57,7 @@ class Keys:
         self.inbox = key("inbox")  # (run) list: steering messages that it has yet to take
         self.family = key("family")  # (run) list: its children, and theirs
         self.timeline = key("timeline")  # (run) list: what happened when, for operators
+        self.pauses = key("pauses")  # (run) hash: how it stood at each pause that is in the outbox, by the item's id
         self.active = key("active")  # (scope, status) set: runs that have not ended
         self.alarms = key("alarms")  # sorted set: runs by their next deadline
         self.idempotency = key("idempotency")  # (digest) string: a run and its request's digest

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from msgspec import Struct
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from regie.live import Live
 from regie.live.records import Run, Tokens
@@ -25,10 +25,29 @@ class Bill(Tokens, frozen=True, kw_only=True):
     estimates: int = 0
 
 
+class Pause(Tokens, frozen=True, kw_only=True):
+    """How a run stood when it paused."""
+
+    at: int
+    text_bytes: int
+    seq: int
+    pending_json: str
+    decisions_json: str = "[]"
+
+    def of(self, run: Run) -> Run:
+        """The run as it was then."""
+        then = {name: value for name, value in asdict(self).items() if name not in ("at", "text_bytes")}
+        unended = dict.fromkeys(("ended", "error", "error_message", "next_run"))
+        text = run.text.encode()[: self.text_bytes].decode(errors="ignore")
+        then |= {**unended, "status": Status.WAITING, "stop_reason": "tool_use", "output_json": "null", "text": text}
+        return replace(run, **then)
+
+
 class Item(Struct):
     id: str
     run: str
     bills: list[Bill]
+    pause: Pause | None = None
 
     @property
     def position(self) -> Position:
@@ -88,7 +107,8 @@ def keeps_chapter(run: Run) -> bool:
 
 async def acknowledge(live: Live, items: list[Item]) -> bool:
     """Remove items that the database has committed. Returns whether there are more."""
-    return await live.script("ack_outbox", [{"id": item.id, "run": item.run} for item in items], bool)
+    done = [{"id": item.id, "run": item.run, "is_pause": bool(item.pause)} for item in items]
+    return await live.script("ack_outbox", done, bool)
 
 
 async def newest(live: Live) -> Position | None:

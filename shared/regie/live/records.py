@@ -165,6 +165,9 @@ class Run(Tokens, frozen=True, kw_only=True, omit_defaults=True):
     metadata_json: str = "{}"
     unscreened: bool = False
     """Its message has yet to pass the agent's `on_input`, and is not kept unless it does."""
+    tells_pause: bool = False
+    tells_end: bool = False
+    """Whether its agent has `on_pause`, and `on_end`. Its brief then stays until its end is archived."""
 
     # Among sub-agents
     parent: str | None = None

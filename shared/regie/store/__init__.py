@@ -18,6 +18,8 @@ class Store:
         self.live = Live(settings)
         self.db = Database(settings)
         self.archiver = Archiver(self.live, self.db)
+        self.policy_version = 0
+        """As the database gave it at a server's last probe."""
 
     async def __aenter__(self) -> Self:
         return self

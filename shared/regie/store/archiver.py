@@ -6,9 +6,11 @@ crash in between means that it is written twice, which changes nothing: its bill
 
 import asyncio
 
-from regie.db import Database, archive, fleet, usage
+from regie.db import Database, Transaction, archive, fleet, notices, tenants, usage
+from regie.db.fleet import Fleet
 from regie.live import Live, outbox
-from regie.live.outbox import Position
+from regie.live.outbox import Item, Position
+from regie.live.records import Run
 
 
 class Archiver:
@@ -16,6 +18,8 @@ class Archiver:
         self._live, self._database = live, database
         self._turn = asyncio.Lock()
         self._reached: Position = 0
+        self._with_webhook: tuple[int, set[str]] = 0, set()
+        """The tenants that have a webhook, as of that version of the policy."""
 
     async def catch_up(self) -> None:
         """Return once the database has all that was in the outbox at the call."""
@@ -38,9 +42,19 @@ class Archiver:
             items, snapshots = await outbox.read(self._live)
             if not items:
                 return False
-            await archive.write(transaction, snapshots)
+            changed = await archive.write(transaction, snapshots)
+            await self._add_notices(transaction, row, changed, [item for item in items if item.position > position])
             bills = [bill for item in items if item.position > position for bill in item.bills]
             await usage.add(transaction, bills, {run.owner: run.user for run, *_ in snapshots})
             await fleet.change(transaction, outbox_position=max(position, items[-1].position))
         self._reached = items[-1].position
         return await outbox.acknowledge(self._live, items)
+
+    async def _add_notices(self, transaction: Transaction, row: Fleet, changed: list[Run], items: list[Item]) -> None:
+        if self._with_webhook[0] != row.policy_version:
+            self._with_webhook = row.policy_version, await tenants.with_webhook(transaction)
+        runs = {run.id: run for run in changed}
+        pauses = [(item.pause.of(runs[item.run]), item.pause.at) for item in items if item.pause and item.run in runs]
+        await notices.add(
+            transaction, pauses + [(run, run.ended) for run in changed if run.ended], self._with_webhook[1]
+        )

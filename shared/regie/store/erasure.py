@@ -6,7 +6,7 @@ billed first, and their bills stay.
 
 from collections.abc import Sequence
 
-from regie.db import Transaction, chapters, credentials, files, fleet, runs, threads, usage
+from regie.db import Transaction, chapters, credentials, files, fleet, notices, runs, threads, usage
 from regie.db.threads import Thread
 from regie.live import credentials as live_credentials
 from regie.live import runs as live_runs
@@ -37,11 +37,14 @@ async def erase_user(store: Store, owner: Owner) -> None:
             elif run_ids := await runs.ids_of_owner(transaction, owner.id, _RUNS):
                 await erase_runs(store, transaction, run_ids)
             elif not await files.delete_of_owner(transaction, owner.id, _FILES):
+                await notices.delete_of_owner(transaction, owner.id)
                 await usage.forget_name(transaction, owner)
                 return
 
 
-async def erase_runs(store: Store, transaction: Transaction, run_ids: Sequence[str]) -> None:
+async def erase_runs(
+    store: Store, transaction: Transaction, run_ids: Sequence[str], *, keep_notices: bool = False
+) -> None:
     """Erase runs, with those of their sub-agents."""
     below = [one for roots in batched(run_ids, _RUNS) for one in await runs.ids_of_descendants(transaction, roots)]
     for batch in batched([*run_ids, *below], _RUNS):
@@ -49,6 +52,8 @@ async def erase_runs(store: Store, transaction: Transaction, run_ids: Sequence[s
         await runs.delete_by_id(transaction, batch)
         await chapters.delete_of_runs(transaction, batch)
         await files.delete_of_runs(transaction, batch)
+        if not keep_notices:
+            await notices.delete_of_runs(transaction, batch)
 
 
 async def erase_archived(store: Store, transaction: Transaction, thread: Thread) -> None:

@@ -65,6 +65,7 @@ async def join(store: Store) -> None:
 async def maintain(store: Store) -> None:
     """Probe the database, and mend whatever Redis has lost of what it copies from there."""
     row, stamp = await fleet.probe(store.db), await policy.stamp(store.live)
+    store.policy_version = row.policy_version
     if not stamp:
         log.warning("Redis is empty: setting it up again from the database")
         await restore(store)

@@ -2,7 +2,7 @@
 
 import msgspec
 
-from regie.db import credentials, files, fleet, runs, threads, usage
+from regie.db import credentials, files, fleet, notices, runs, threads, usage
 from regie.live import threads as live_threads
 from regie.live.policy import FleetSettings
 from regie.live.records import DAY_MS
@@ -22,7 +22,8 @@ async def expire_batch(store: Store) -> bool:
         more = await files.delete_orphans(transaction, now * 1000, _FILES)
 
         run_ids = await runs.ids_past_retention(transaction, _ago(now, settings.run_retention), _RUNS)
-        await erasure.erase_runs(store, transaction, run_ids)
+        await erasure.erase_runs(store, transaction, run_ids, keep_notices=True)
+        await notices.delete_stale(transaction, _ago(now, notices.KEPT_MS))
         more |= len(run_ids) == _RUNS
 
         if settings.thread_retention:

@@ -52,17 +52,17 @@ async def page(store: Store, limit: int, offset: int = 0, search: str = "") -> T
 
 
 async def set_limits(store: Store, tenant: str, changes: Mapping[str, float]) -> None:
-    async with _changing_policy(store) as (transaction, row):
+    async with changing_policy(store) as (transaction, row):
         await tenants.set_limits(transaction, tenant, changes, row.policy_version)
 
 
 async def set_tenant_paused(store: Store, tenant: str, paused: bool) -> None:
-    async with _changing_policy(store) as (transaction, row):
+    async with changing_policy(store) as (transaction, row):
         await tenants.set_paused(transaction, tenant, paused, row.policy_version)
 
 
 async def set_agent_paused(store: Store, agent: str, paused: bool) -> None:
-    async with _changing_policy(store) as (transaction, row):
+    async with changing_policy(store) as (transaction, row):
         others = [name for name in msgspec.json.decode(row.paused_agents) if name != agent]
         await fleet.change(
             transaction, paused_agents=msgspec.json.encode([*others, agent] if paused else others).decode()
@@ -70,7 +70,7 @@ async def set_agent_paused(store: Store, agent: str, paused: bool) -> None:
 
 
 @asynccontextmanager
-async def _changing_policy(store: Store) -> AsyncIterator[tuple[Transaction, Fleet]]:
+async def changing_policy(store: Store) -> AsyncIterator[tuple[Transaction, Fleet]]:
     """A transaction under the policy's next version. Redis gets its copy once that is committed."""
     async with fleet.locked(store.db) as (transaction, row):
         row = row._replace(policy_version=row.policy_version + 1)

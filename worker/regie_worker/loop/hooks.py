@@ -12,6 +12,7 @@ from regie import Context, Hooks
 from regie.hooks import overridden
 from regie.wire import jsontext
 from regie.wire.events import ToolUse
+from regie.wire.views import RunView
 from regie_worker.tools.invoke import Escaped, invoke
 
 log = structlog.get_logger()
@@ -44,6 +45,18 @@ class AgentHooks:
         for method in reversed(self._methods["around_tool"]):
             run = partial(_around, method, call, context, run)
         return await run()
+
+    async def notify(self, name: str, run: RunView, context: Context) -> list[Exception]:
+        """Call every `on_pause` or `on_end`, whichever of them fail. Returns what they raised."""
+        errors = []
+        for method in self._methods[name]:
+            try:
+                await invoke(method, run, context)
+            except Exception as error:
+                log.exception("a hook failed", hook=name, run_id=run.id)
+                await self.tell_of(error, context)
+                errors.append(error)
+        return errors
 
     async def tell_of(self, error: BaseException, context: Context) -> None:
         for method in self._methods["on_error"]:

@@ -172,6 +172,8 @@ class Definition:
             scripted=scripted,
             public=agent.public,
             screens_input=any(overridden(hooks, "on_input") for hooks in agent.hooks),
+            tells_pause=any(overridden(hooks, "on_pause") for hooks in agent.hooks),
+            tells_end=any(overridden(hooks, "on_end") for hooks in agent.hooks),
         )
 
 

@@ -25,6 +25,7 @@ def child_of(attempt: Attempt, call: ToolCall, agent: Agent, task: str) -> NewRu
     """A run with its parent's owner and claims, in its parent's partition."""
     parent, root_call = attempt.run, attempt.brief.root_call or (call.id, call.name)
     brief = Brief(attempt.brief.claims, None, attempt.brief.request_id, tracing.traceparent(), root_call=root_call)
+    hooks = AgentHooks(agent.hooks)
     run = Run(
         id=new_run_id(None)[:-2] + parent.id[-2:],
         tenant=parent.tenant,
@@ -36,7 +37,9 @@ def child_of(attempt: Attempt, call: ToolCall, agent: Agent, task: str) -> NewRu
         root=parent.root or parent.id,
         call=call.id,
         background=parent.background,
-        unscreened=AgentHooks(agent.hooks).has("on_input"),
+        unscreened=hooks.has("on_input"),
+        tells_pause=hooks.has("on_pause"),
+        tells_end=hooks.has("on_end"),
         brief_json=jsontext.dumps(brief),
         metadata_json=parent.metadata_json,
         status=Status.QUEUED,

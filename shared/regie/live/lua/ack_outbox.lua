@@ -1,7 +1,7 @@
 -- Removes items that the database has committed. Of an ended run with no later item, Redis then keeps only what
 -- a replay needs, and only for as long as its log lasts.
 -- Takes: a list of `live.outbox.Item`. Returns: whether the outbox has more.
--- Keys: entries, family, line, log, outbox, run, text, thread, timeline, unarchived
+-- Keys: entries, family, line, log, outbox, pauses, run, text, thread, timeline, unarchived
 
 local base = require('base')
 local clock = require('clock')
@@ -13,7 +13,7 @@ local function let_go(id, ended, thread)
   for _, name in ipairs({key('run', id), key('text', id), key('log', id)}) do
     call('PEXPIREAT', name, int(ended + lasts))
   end
-  call('UNLINK', key('entries', id), key('timeline', id), key('family', id))
+  call('UNLINK', key('entries', id), key('timeline', id), key('family', id), key('pauses', id))
   if not thread then return end
   call('ZREM', key('unarchived', thread), id)
   -- The thread stays a little, for an admission that asked the database just before this archive.
@@ -24,8 +24,13 @@ end
 
 return function(items)
   for _, item in ipairs(items) do
-    local outbox_id, ended, thread = unpack(call('HMGET', key('run', item.run), 'outbox_id', 'ended', 'thread'))
-    if ended and outbox_id == item.id then let_go(item.run, ended, thread) end
+    local run = key('run', item.run)
+    local outbox_id, ended, thread, brief = unpack(call('HMGET', run, 'outbox_id', 'ended', 'thread', 'brief_json'))
+    if item.is_pause then call('HDEL', key('pauses', item.run), item.id) end
+    if ended and outbox_id == item.id then
+      if brief then call('HDEL', run, 'brief_json') end
+      let_go(item.run, ended, thread)
+    end
   end
   local last = items[#items].id
   call('XTRIM', key('outbox'), 'MINID', last)

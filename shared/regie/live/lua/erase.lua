@@ -1,6 +1,6 @@
 -- Erases some runs, or some of what one thread has in Redis. Active runs are cancelled, and billed, first.
 -- Takes: `runs` or `thread`. Returns: whether there is more to erase.
--- Keys: entries, family, line, log, text, thread, timeline, unarchived
+-- Keys: entries, family, line, log, pauses, text, thread, timeline, unarchived
 
 local base = require('base')
 local moves = require('moves')
@@ -20,7 +20,7 @@ local function erase_run(id)
   if call('EXISTS', key('family', id)) == 1 then return false end
   if not run then return true end
   record.delete(id)
-  call('UNLINK', key('log', id), key('text', id), key('timeline', id), key('entries', id))
+  call('UNLINK', key('log', id), key('text', id), key('timeline', id), key('entries', id), key('pauses', id))
   if run.thread then call('ZREM', key('unarchived', run.thread), id) end
   return true
 end

@@ -101,6 +101,7 @@ def upgrade() -> None:
         sa.Column("timeline", sa.Text(), nullable=False),
         sa.Column("output", sa.Text(), nullable=False),
         sa.Column("text", TEXT, nullable=False),
+        sa.Column("brief", sa.Text(), nullable=True),
         sa.PrimaryKeyConstraint("id"),
     )
     op.create_index("regie_runs_by_agent_created_at_id", "regie_runs", ["agent", "created_at", "id"])
@@ -142,6 +143,8 @@ def upgrade() -> None:
         sa.Column("paused", sa.Boolean(), nullable=False),
         sa.Column("policy_version", sa.BigInteger(), nullable=False),
         sa.Column("served_at", MOMENT, nullable=False),
+        sa.Column("webhook_url", TEXT, nullable=True),
+        sa.Column("webhook_secret", TEXT, nullable=True),
         sa.PrimaryKeyConstraint("name"),
     )
     op.create_index("regie_tenants_by_policy_version", "regie_tenants", ["policy_version"])
@@ -195,6 +198,29 @@ def upgrade() -> None:
         sa.Column("content", sa.LargeBinary(), nullable=False),
         sa.ForeignKeyConstraint(["id"], ["regie_files.id"], ondelete="CASCADE"),
         sa.PrimaryKeyConstraint("id"),
+    )
+    op.create_table(
+        "regie_notices",
+        sa.Column("id", TEXT, nullable=False),
+        sa.Column("kind", TEXT, nullable=False),
+        sa.Column("receiver", TEXT, nullable=False),
+        sa.Column("tenant", TEXT, nullable=False),
+        sa.Column("owner", TEXT, nullable=False),
+        sa.Column("run_id", TEXT, nullable=False),
+        sa.Column("type", TEXT, nullable=False),
+        sa.Column("created_at", MOMENT, nullable=False),
+        sa.Column("due_at", MOMENT, nullable=True),
+        sa.Column("attempts", sa.Integer(), nullable=False),
+        sa.Column("error", TEXT, nullable=True),
+        sa.Column("run_json", sa.Text(), nullable=False),
+        sa.Column("claims_json", sa.Text(), nullable=False),
+        sa.PrimaryKeyConstraint("id"),
+    )
+    for indexed in (["owner"], ["run_id"], ["created_at"], ["kind", "receiver", "due_at"]):
+        op.create_index(f"regie_notices_by_{'_'.join(indexed)}", "regie_notices", indexed)
+    has_one = sa.text("webhook_url IS NOT NULL")
+    op.create_index(
+        "regie_tenants_with_webhook", "regie_tenants", ["name"], postgresql_where=has_one, sqlite_where=has_one
     )
     op.create_table(
         "regie_labels",

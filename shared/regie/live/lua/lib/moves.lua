@@ -93,6 +93,7 @@ function moves.pause(run, pending_json)
   run.deadline = clock.now + settings.confirm_timeout * (run.parent and 2 or 1) -- The root's comes first.
   record.set_alarm(run)
   emit_done(run)
+  outbox.pause(run)
   metrics.note(run, 'waiting')
   local parent = run.parent and record.find(run.parent)
   if parent and parent.children then require('family').settle(parent) end
@@ -118,7 +119,7 @@ function moves.decide(run, caller, entry_json, decision)
 end
 
 local OF_NO_USE_AFTER_THE_END = {
-  'answering', 'approved', 'brief_json', 'cancel_at', 'crashes_json', 'deadline', 'enqueued', 'grace', 'hold_until',
+  'answering', 'approved', 'cancel_at', 'crashes_json', 'deadline', 'enqueued', 'grace', 'hold_until',
   'needs', 'ran', 'wait_until',
 }
 
@@ -132,6 +133,7 @@ function moves.finish(run, ending)
   run.ended = clock.now
   run.stop_reason, run.error, run.output_json = ending.stop_reason, ending.error, ending.output_json
   for _, name in ipairs(OF_NO_USE_AFTER_THE_END) do run[name] = nil end
+  if not (run.tells_pause or run.tells_end) then run.brief_json = nil end
   record.set_alarm(run)
   if run.steered then require('steering').pass_on(run) end
   local message
