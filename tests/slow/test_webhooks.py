@@ -75,6 +75,8 @@ def test_an_operator_sees_and_replays_what_was_given_up(api, fleet):
         receiver.answer = lambda: 200
         assert fleet.cli("notices", "replay", notice["id"]).stdout == "Replaying 1 notice.\n"
         eventually(receiver.taken)
-    assert first.startswith("whsec_") and fleet.cli("tenants", "set", api.tenant, "--new-webhook-secret").stdout != first
+    assert (
+        first.startswith("whsec_") and fleet.cli("tenants", "set", api.tenant, "--new-webhook-secret").stdout != first
+    )
     assert fleet.cli("tenants", "set", api.tenant, "--webhook-url", "").returncode == 0
     assert fleet.sql("SELECT webhook_url FROM regie_tenants WHERE name = :name", name=api.tenant) == [(None,)]
