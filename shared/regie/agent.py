@@ -63,6 +63,8 @@ class Agent:
     compact: bool = True
     """Whether the API summarises a long thread, on a model that can. Otherwise its oldest messages are left out."""
     hooks: Sequence[Hooks] = ()
+    frontend: bool = False
+    """Whether it takes the `tools`, `context` and `state` that an AG-UI client posts."""
     public: bool = True
     """Without it, the agent is reachable only as another's tool."""
 
@@ -146,6 +148,8 @@ class Agent:
             return f"max_cost_usd is a number of dollars above 0, not {self.max_cost_usd!r}"
         if not isinstance(self.allow_system, bool) and self.allow_system != "users":
             return f'allow_system is True, False or "users", not {self.allow_system!r}'
+        if not isinstance(self.frontend, bool):
+            return f"frontend is True or False, not {self.frontend!r}"
         if self.disconnect_grace is not None and self.disconnect_grace < 0:
             return "disconnect_grace cannot be negative"
         if self.context is not None and not _takes(self.context, 1):

@@ -291,4 +291,14 @@ guarded = Agent(
     hooks=[Watch(), Redact()],
     show_thinking=True,
 )
+
+
+@tool(show_result=True)
+def read_page(ctx: Context) -> list:
+    """Report what the page posted."""
+    return [{one.description: one.value for one in ctx.frontend_context}, ctx.frontend_state]
+
+
+copilot = Agent("copilot", system=SYSTEM, tools=[read_page, list_files], frontend=True)
+guarded_copilot = Agent("guarded_copilot", tools=[read_page], hooks=[Redact()], frontend=True)
 guarded_extractor = Agent("guarded_extractor", output=Invoice, hooks=[Redact()])

@@ -20,6 +20,14 @@ class AgUiRequest(posted.Camel):
     messages: list[dict[str, Any]] = Field(fail_fast=True)
     resume: list[core.ResumeEntry] | None = Field(default=None, max_length=MAX_BLOCKS)
     forwarded_props: Any = Field(default=None, description="`regie`: metadata, disconnect_grace, if_busy, system")
+    tools: Any = Field(default=None, description="For an agent with `frontend`, as are `context` and `state`.")
+    context: Any = None
+    state: Any = None
+
+    def frontend_fields(self) -> dict[str, Any]:
+        """Those of `tools`, `context` and `state` that hold anything."""
+        fields = {"tools": self.tools, "context": self.context, "state": self.state}
+        return {name: value for name, value in fields.items() if value not in (None, [], {})}
 
     def up_to_question(self) -> list[dict[str, Any]]:
         """The messages up to the user's newest, and none if there is no such message."""

@@ -1,5 +1,6 @@
 """A run's events as AG-UI's. Each stream is one of AG-UI's runs, so a run with a pause makes two."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
@@ -41,11 +42,16 @@ def _chunk(event: core.BaseEvent) -> str:
 
 
 class AgUiStream(Translation):
-    def __init__(self, body: AgUiRequest, back_to: list[dict[str, Any]], run_id: str, **how: Any) -> None:
-        """With `back_to`, the client first drops all but these messages, so that a replay doubles nothing."""
+    def __init__(
+        self, body: AgUiRequest, back_to: list[dict[str, Any]], run_id: str, *, ignored: Sequence[str] = (), **how: Any
+    ) -> None:
+        """With `back_to`, the client first drops all but these messages, so that a replay doubles nothing.
+
+        `ignored` has the posted fields that the agent does not take.
+        """
         super().__init__(run_id, **how)
         self._ids: dict[str, Any] = {"thread_id": body.thread_id, "run_id": body.run_id}
-        self._rewinds = bool(back_to)
+        self._rewinds, self._ignored = bool(back_to), ignored
         self._messages = list(back_to or body.messages)
         """The client's messages, as it builds them from this stream. A snapshot has to hold them all."""
         self._before_turn = len(self._messages)
@@ -58,7 +64,11 @@ class AgUiStream(Translation):
         started = core.RunStartedEvent(
             **self._ids, protocol_version=core.PROTOCOL_VERSION, metadata={"regie": {"run_id": self.run_id}}
         )
-        return (_chunk(started) + (self._snapshot() if self._rewinds else "")).encode()
+        chunks = [_chunk(started), self._snapshot() if self._rewinds else ""]
+        if self._ignored:
+            message = f"The agent does not have frontend=True, so it ignores the posted {', '.join(self._ignored)}."
+            chunks.append(_chunk(core.CustomEvent(name="ignored", value={"fields": self._ignored, "message": message})))
+        return "".join(chunks).encode()
 
     def open_prose(self, kind: Prose) -> Chunks:
         if kind is Text:

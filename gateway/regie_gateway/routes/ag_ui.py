@@ -7,6 +7,7 @@ from fastapi import Response
 from regie_gateway.http import guard, throttle
 from regie_gateway.http.context import CurrentContext
 from regie_gateway.http.problems import Problem
+from regie_gateway.protocols import ag_ui_frontend
 from regie_gateway.protocols.ag_ui_request import AgUiRequest
 from regie_gateway.protocols.ag_ui_stream import AgUiStream
 from regie_gateway.protocols.translation import answerable, responses
@@ -25,8 +26,10 @@ async def ag_ui_run(agent: str, body: AgUiRequest, context: CurrentContext) -> R
     known = message and find_question(await chat.history_with(await chat.line()), message.id)
     back_to = body.up_to_question()
     if message and (not known or (len(back_to) == len(body.messages) and not body.resume)):
-        joined = await chat.ask(message, replacing=bool(known), attempt=body.run_id)
-        return await chat.respond(joined, partial(AgUiStream, body, []))
+        frontend = ag_ui_frontend.read(body) if chat.takes_frontend else None
+        joined = await chat.ask(message, replacing=bool(known), attempt=body.run_id, frontend=frontend)
+        ignored = [] if chat.takes_frontend else list(body.frontend_fields())
+        return await chat.respond(joined, partial(AgUiStream, body, [], ignored=ignored))
 
     run, decisions = await chat.answering(body.decisions())
     owes_an_answer = body.resume and run.pending and answerable(run.pending, by_backend=context.caller.is_backend)

@@ -19,6 +19,7 @@ from regie.store import threads as stored_threads
 from regie.wire import jsontext
 from regie.wire.digests import digest
 from regie.wire.events import RunStarted
+from regie.wire.frontend import Frontend
 from regie.wire.history import Block, Question
 from regie.wire.states import Status
 from regie_gateway.gateway import Gateway
@@ -30,7 +31,12 @@ from regie_gateway.runs.following import Joined, watch
 
 
 async def start(
-    context: RequestContext, wanted: RunRequest, *, label: str | None = None, key: str | None = None
+    context: RequestContext,
+    wanted: RunRequest,
+    *,
+    label: str | None = None,
+    key: str | None = None,
+    frontend: Frontend | None = None,
 ) -> Joined:
     """Admit a run or, given a `Last-Event-ID` or a known `Idempotency-Key`, join the one that it names.
 
@@ -54,12 +60,12 @@ async def start_unattended(gateway: Gateway, owner: Owner, key_id: str, wanted: 
 
 
 async def _start_once(
-    context: CallerContext, wanted: RunRequest, label: str | None, once: Once | None
+    context: CallerContext, wanted: RunRequest, label: str | None, once: Once | None, frontend: Frontend | None
 ) -> tuple[Joined, bool]:
     """The run that answers the request, and whether it is a new one."""
     try:
         async with context.share.turn(needed=attachments.are_inline(wanted)):
-            run_id, joined = await _start(context, wanted, label, once)
+            run_id, joined = await _start(context, wanted, label, once, frontend)
     except (Problem, RefusedError, DatabaseAwayError, OutOfMemoryError):
         if once and (earlier := await runs.admitted_before(context.live, once)):
             return Joined(earlier, None), False
@@ -88,7 +94,7 @@ async def _start(
     is_heavy = context.share.reserved or attachments.are_inline(wanted)  # Then a refusal should come before the work.
     if is_heavy and (run_id := await runs.admit(context.live, replace(admission, is_trial=True))) != run.id:
         return run.id, Joined(run_id, None)
-    question, new_files = await attachments.take_in(context, agent, run, blocks, label)
+    question, new_files = await attachments.take_in(context, agent, run, blocks, label, frontend)
     admission.question_json = jsontext.dumps(question)
     may_steer = wanted.if_busy == "steer" and run.thread
     if may_steer:  # The message may never be a run, so its files are the thread's.

@@ -9,6 +9,7 @@ from regie.live.records import Run
 from regie.media import UnfitError, pdfs
 from regie.store.content import NewFiles
 from regie.wire import media
+from regie.wire.frontend import Frontend
 from regie.wire.history import Block, Question
 from regie_gateway.http.context import CallerContext
 from regie_gateway.http.problems import Problem
@@ -28,7 +29,12 @@ _UNSCREENED_BYTES = 1024 * 1024
 
 
 async def take_in(
-    context: CallerContext, agent: AgentInfo, run: Run, blocks: list[Block], label: str | None
+    context: CallerContext,
+    agent: AgentInfo,
+    run: Run,
+    blocks: list[Block],
+    label: str | None,
+    frontend: Frontend | None = None,
 ) -> tuple[Question, list[NewFile]]:
     """A run's question as the history holds it, and the files that have to be stored for it."""
     referenced, gathered, content = await _referenced(context, blocks), NewFiles(run), []
@@ -40,7 +46,7 @@ async def take_in(
         except UnfitError as unfit:
             raise Problem("invalid_request", f"input.{place}: {unfit}.") from None
         _check_sums([*referenced, *(file for file, _ in gathered.files)])
-    question = Question(run.id, content, label)
+    question = Question(run.id, content, label, frontend=frontend)
     if not run.unscreened:
         return gathered.shrink(question, _INLINE_BYTES), gathered.files
     if len(msgspec.json.encode(content)) > _UNSCREENED_BYTES:

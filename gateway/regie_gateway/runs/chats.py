@@ -11,6 +11,7 @@ from regie.live import threads as live_threads
 from regie.live.records import Run
 from regie.store import threads
 from regie.wire.digests import digest
+from regie.wire.frontend import Frontend
 from regie.wire.history import Entry, Question
 from regie_gateway.http.context import RequestContext
 from regie_gateway.http.problems import Problem
@@ -28,13 +29,14 @@ class Chat:
     context: RequestContext
     agent: str
     id: str
+    takes_frontend: bool
 
     @classmethod
     async def of(cls, context: RequestContext, agent: str, id: str) -> Self:
         chosen = await context.gateway.catalogue.choose(agent.strip(), context.caller)
         if await threads.agent_of(context.store, context.caller.owner.name(id)) not in (None, chosen.name):
             raise Problem("thread_has_other_agent")
-        return cls(context, chosen.name, id)
+        return cls(context, chosen.name, id, chosen.frontend)
 
     @property
     def thread(self) -> str:
@@ -57,7 +59,14 @@ class Chat:
                 entries = [*entries[: entries.index(replaced) if replaced else None], question]
         return entries
 
-    async def ask(self, message: PostedMessage, *, replacing: bool = False, attempt: str | None = "") -> Joined:
+    async def ask(
+        self,
+        message: PostedMessage,
+        *,
+        replacing: bool = False,
+        attempt: str | None = "",
+        frontend: Frontend | None = None,
+    ) -> Joined:
         """The same message in the same `attempt` joins its run again. With None it is always a new one."""
         fields = {**message.options, "input": message.blocks, "agent": self.agent, "thread_id": self.id}
         if replacing:
@@ -67,7 +76,7 @@ class Chat:
         once = digest(self.id, message.id, message.blocks, attempt) if message.id and attempt is not None else None
         while True:
             try:
-                return await start(self.context, wanted, label=message.id, key=once)
+                return await start(self.context, wanted, label=message.id, key=once, frontend=frontend)
             except Problem as problem:
                 if problem.view.code != "run_erased" or self.context.idempotency_key:
                     raise

@@ -26,6 +26,7 @@ class AgentInfo(Struct, frozen=True):
     """Whether the scripted model stands in for Claude."""
     public: bool = True
     screens_input: bool = False
+    frontend: bool = False
 
     def view(self, *, served: bool) -> AgentView:
         shown = {name: getattr(self, name) for name in AgentView.__struct_fields__ if name != "served"}

@@ -17,10 +17,13 @@ from regie.live.records import Run
 from regie.media import UnfitError, intake
 from regie.media.intake import Media
 from regie.wire import media
+from regie.wire.frontend import Frontend
 from regie.wire.history import Answer, Block, Decided, E, Entry, Note, Question, Returned, Setup, is_summary, text_block
 
 INLINE_BYTES = 256 * 1024
 """The largest entry that passes through Redis, which serves nobody else while it copies one."""
+_FRONTEND_BYTES = 8 * 1024
+"""Only its own run needs what a page posted, so later runs should not have to read much of it."""
 _CONTENT: dict[type, str] = {
     Question: "content",
     Answer: "content",
@@ -69,6 +72,9 @@ class NewFiles:
 
     def shrink(self, entry: E, most_bytes: int = INLINE_BYTES) -> E:
         """The entry as it is or, if it is too large for Redis, without its content."""
+        if isinstance(entry, Question) and len(posted := msgspec.json.encode(entry.frontend)) > _FRONTEND_BYTES:
+            stored = self._add(Origin.HIDDEN, "", Media(posted, "application/json"))
+            entry = replace(entry, frontend=Frontend(stored=stored))
         name = _CONTENT.get(type(entry))
         if not name or len(encoded := msgspec.json.encode(getattr(entry, name))) <= most_bytes:
             return entry
@@ -119,6 +125,14 @@ async def _expand(database: Database, owner: str, entry: E) -> E:
     found, name = await files.read(database, getattr(entry, "stored", ""), owner), _CONTENT[type(entry)]
     gone = [text_block(DELETED), *getattr(entry, name)] if isinstance(entry, Question | Answer) else DELETED
     return replace(entry, **{name: msgspec.json.decode(found[1]) if found else gone, "stored": None})
+
+
+async def expand_frontend(database: Database, owner: str, question: Question) -> Question:
+    """The question with what `shrink` took from its `frontend`."""
+    if not question.frontend or not question.frontend.stored:
+        return question
+    found = await files.read(database, question.frontend.stored, owner)
+    return replace(question, frontend=msgspec.json.decode(found[1], type=Frontend) if found else None)
 
 
 async def inline(database: Database, owner: str, entries: Sequence[E]) -> tuple[list[E], list[str]]:

@@ -3,7 +3,9 @@
 import base64
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
+
+from regie.wire.frontend import PostedContext
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,6 +43,11 @@ class Context:
     """Set by the caller: untrusted."""
     files: Sequence[Attachment] = ()
     """The attachments of the run's messages."""
+    frontend_context: Sequence[PostedContext] = ()
+    frontend_state: Any = None
+    """What an AG-UI client posted, for an agent with `frontend`: untrusted."""
+    source: Literal["message", "frontend"] = "message"
+    """In `on_input`: where the text is from."""
     tool: str | None = None
     """The tool that is being called, if any is."""
     state: Any = None

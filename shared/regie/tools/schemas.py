@@ -35,7 +35,8 @@ def parse_strings(given: dict[str, Any], root: Schema) -> dict[str, Any]:
     def walk(value: Any, schemas: list[Any]) -> Any:
         if not schemas or not isinstance(value, str | dict | list):
             return value
-        choices = [choice for schema in schemas for choice in _choices(schema, root)]
+        followed: set[str] = set()
+        choices = [choice for schema in schemas for choice in _choices(schema, root, followed)]
         if isinstance(value, str):
             value = _parse(value, {kind for choice in choices for kind in _types(choice)})
         if isinstance(value, dict):
@@ -59,7 +60,7 @@ def _parse(text: str, types: set[str]) -> Any:
     return text
 
 
-def _choices(schema: Any, root: Schema, followed: tuple[str, ...] = ()) -> Iterator[Schema]:
+def _choices(schema: Any, root: Schema, followed: set[str]) -> Iterator[Schema]:
     """The plain schemas behind references and unions. One that cannot be found takes anything."""
     if not isinstance(schema, dict):
         yield from [{}] if schema else []
@@ -68,7 +69,8 @@ def _choices(schema: Any, root: Schema, followed: tuple[str, ...] = ()) -> Itera
         for step in reference.split("/")[1:]:
             target = target.get(step, {}) if isinstance(target, dict) else {}
         if reference not in followed:
-            yield from _choices(target, root, (*followed, reference))
+            followed.add(reference)
+            yield from _choices(target, root, followed)
     elif "type" not in schema and (members := schema.get("anyOf") or schema.get("oneOf") or schema.get("allOf")):
         for member in members:
             yield from _choices(member, root, followed)

@@ -17,6 +17,7 @@ from msgspec import Struct
 
 from regie.wire import jsontext
 from regie.wire.events import FileMade, Omitted
+from regie.wire.frontend import Frontend
 
 Block = dict[str, Any]
 """A content block of the Messages API, exactly as it was sent or received."""
@@ -43,6 +44,7 @@ class Question(_Entry, tag="question"):
     steer: str | None = None
     screened: bool = False
     """Whether it has passed the agent's `on_input`."""
+    frontend: Frontend | None = None
 
     @property
     def text(self) -> str:
@@ -66,7 +68,7 @@ class Setup(_Entry, tag="setup"):
 
 
 class Note(_Entry, tag="note"):
-    """The text of the agent's `context`, or what was wrong with an output. The caller never sees it."""
+    """The text of the agent's `context` and of a page's, or what was wrong with an output. The caller never sees it."""
 
     text: str
     is_correction: bool = False
@@ -136,6 +138,7 @@ class Why(StrEnum):
     FILE_LOST = "file_lost"
     NO_CONTEXT = "no_context"
     UNREADABLE = "unreadable"
+    POSTED_TOOL = "posted_tool"
 
 
 class Omission(_Entry, tag="omission"):
@@ -162,7 +165,7 @@ class Omission(_Entry, tag="omission"):
 
     @property
     def changes_the_past(self) -> bool:
-        return self.why not in (Why.CONTAINER_EXPIRED, Why.FILE_LOST, Why.NO_CONTEXT)
+        return self.why not in (Why.CONTAINER_EXPIRED, Why.FILE_LOST, Why.NO_CONTEXT, Why.POSTED_TOOL)
 
     def event(self) -> Omitted:
         is_answer = (self.part or "").startswith("answer ")
@@ -183,6 +186,7 @@ class Omission(_Entry, tag="omission"):
             Why.CONTAINER_EXPIRED: "The container in which the model's code ran has expired, with its files.",
             Why.FILE_LOST: "A file that the model's code made is too large, or could not be fetched.",
             Why.NO_CONTEXT: "The agent failed as it prepared for this message, so the model is not sent it.",
+            Why.POSTED_TOOL: f"The model is not offered these tools of the page: {self.what}.",
             Why.UNREADABLE: "A newer release of the server recorded something here, which this one cannot send.",
         }[self.why]
         call_id = None if is_answer or (self.part or "").startswith("question") else self.part

@@ -14,7 +14,6 @@ from pydantic import BaseModel, ValidationError
 
 from regie import Blocked
 from regie.live.steps import CloseTurn, Finish, Step
-from regie.tools.schemas import parse_strings
 from regie.wire import jsontext
 from regie.wire.events import FileMade, Result, ToolUse
 from regie.wire.history import CUT_SHORT, PAUSED, Answer, Exchange, Note, Omission, Why, Withdrawn, is_summary, moments
@@ -26,6 +25,7 @@ from regie_worker.loop.model_call import Reply
 from regie_worker.loop.turns import Turns
 from regie_worker.model import output as outputs
 from regie_worker.model.prompt import current_container
+from regie_worker.tools import posted
 from regie_worker.tools.calls import Calls
 
 log = structlog.get_logger()
@@ -71,8 +71,8 @@ async def _conclude(attempt: Attempt, reply: Reply, *, is_last_turn: bool) -> Fi
         await _keep(attempt, reply, stop_reason)
         for use in uses:
             tool = attempt.definition.tools.get(use["name"])
-            given = parse_strings(use["input"], tool.schema) if tool and tool.client else use["input"]
-            attempt.journal.emit(ToolUse(use["id"], use["name"], given))
+            made = ToolUse(use["id"], use["name"], use["input"])
+            attempt.journal.emit(posted.as_asked(tool, made.id, made.input) if tool and tool.client else made)
             attempt.relay(f"{attempt.agent.name} calls {use['name']}", {"tool": use["name"]})
         return None
 

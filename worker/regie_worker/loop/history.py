@@ -66,7 +66,8 @@ class RunHistory:
         entries = await content.expand(store.db, run.owner, omissions.recent(entries))
         asked = [question for question in of_kind(Question, entries) if question.run == run.id]
         whole, deleted = await content.inline(store.db, run.owner, omissions.apply(entries))
-        history = cls(store, journal, whole, deleted, asked[0] if asked else Question(run.id, []))
+        first = await content.expand_frontend(store.db, run.owner, asked[0]) if asked else Question(run.id, [])
+        history = cls(store, journal, whole, deleted, first)
         for question, sent in zip(asked, of_kind(Question, history.own_entries), strict=True):
             history.files += await history._attachments(question, sent)
         return history

@@ -12,6 +12,7 @@ from regie.wire import jsontext
 from regie.wire.events import Steer
 from regie.wire.history import Answer, Note, Omission, Question, Setup, Why, of_kind, text_block
 from regie.wire.reasons import Reason
+from regie_worker.loop import frontend
 from regie_worker.loop.attempt import Attempt
 from regie_worker.tools.invoke import invoke
 
@@ -24,17 +25,20 @@ async def begin(attempt: Attempt) -> None:
     history, agent = attempt.history, attempt.agent
     is_new = not of_kind(Answer, history.own_entries)
     question = history.question
+    frontend.show_to_tools(attempt)
     if attempt.run.unscreened or (is_new and attempt.hooks.has("on_input") and not question.screened):
         attempt.journal.step(Screened())
         await history.replace_question(await _screen(attempt, question, attempt.context))
+        frontend.show_to_tools(attempt)
     try:
         if agent.depends_on_context and not of_kind(Setup, history.own_entries):
             await history.record_large(await _choose(attempt))
-        if agent.context and is_new and not of_kind(Note, history.own_entries):
+        if (agent.context or question.frontend) and is_new and not of_kind(Note, history.own_entries):
             await _add_context(attempt)
         for setup in of_kind(Setup, history.own_entries):
             attempt.models = await attempt.served.variants(setup)
             attempt.definition = attempt.models[0]
+        await frontend.offer_tools(attempt)
     except Exception:
         if is_new:
             history.record_omission(Omission(attempt.run.id, Why.NO_CONTEXT, attempt.run.id, "question"))
@@ -69,6 +73,8 @@ def blocked_message(error: Exception) -> str:
 
 async def _screen(attempt: Attempt, question: Question, context: Context) -> Question:
     text = await attempt.hooks.screen("on_input", question.text, context)
+    if question.frontend:
+        question = replace(question, frontend=await frontend.screen(attempt, question.frontend, context))
     if text == question.text:
         return replace(question, screened=True)
     files = [block for block in question.content if block["type"] != "text"]
@@ -87,6 +93,6 @@ async def _choose(attempt: Attempt) -> Setup:
 
 
 async def _add_context(attempt: Attempt) -> None:
-    assert attempt.agent.context
-    if text := await invoke(attempt.agent.context, attempt.context):
-        await attempt.history.record_large(Note(attempt.run.id, jsontext.mend(str(text))))
+    own = attempt.agent.context and await invoke(attempt.agent.context, attempt.context)
+    if texts := [str(text) for text in (own, frontend.quoted(attempt.history.question.frontend)) if text]:
+        await attempt.history.record_large(Note(attempt.run.id, jsontext.mend("\n\n".join(texts))))

@@ -68,7 +68,7 @@ class Definition:
         name = ModelName.of(model)
         self.agent, self.model, self.state = agent, str(name), state
         self.context_window, self.platform = capabilities.context_window, capabilities.platform
-        self._instructions, self._chosen_system = instructions, system
+        self._capabilities, self._instructions, self._chosen_system = capabilities, instructions, system
         system = agent.system if isinstance(agent.system, str) else system or ""
         self.tools = {tool.name: tool for tool in tools}
         self.features = digest(sorted(one["type"] for one in agent.server_tools), sorted(agent.betas))
@@ -89,6 +89,7 @@ class Definition:
         declared.sort(key=_name)
         if twice := [a for a, b in pairwise(declared) if _name(a) == _name(b)]:
             raise ValueError(f"it has two tools named {_name(twice[0])!r}")
+        self.tool_names = [_name(one) for one in declared]
         self._system: list[Block] = [{"type": "text", "text": text} for text in (system, *instructions) if text.strip()]
         if fixed := self._system or [one for one in declared if not one.get("defer_loading")]:
             fixed[-1] |= _BREAKPOINT
@@ -111,6 +112,15 @@ class Definition:
         return Definition(
             self.agent, model, can, tools, self.state, self._instructions, system=system or self._chosen_system
         )
+
+    def with_tools(self, more: Sequence[Tool[..., Any]]) -> "Definition":
+        can, tools = self._capabilities, [*self.tools.values(), *more]
+        wider = Definition(
+            self.agent, self.model, can, tools, self.state, self._instructions, system=self._chosen_system
+        )
+        if "thinking" not in self._options:
+            wider.give_up_thinking()
+        return wider
 
     @property
     def compacts(self) -> bool:
@@ -171,6 +181,7 @@ class Definition:
             least_reservation=min(least, round((agent.max_cost_usd or 1e6) * NANO)),
             scripted=scripted,
             public=agent.public,
+            frontend=agent.frontend,
             screens_input=any(overridden(hooks, "on_input") for hooks in agent.hooks),
         )
 

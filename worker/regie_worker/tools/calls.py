@@ -4,7 +4,7 @@ import asyncio
 import copy
 import dataclasses
 import functools
-from collections.abc import Iterable
+from collections.abc import Collection
 from contextlib import suppress
 from typing import Any, Literal, NamedTuple
 
@@ -22,7 +22,7 @@ from regie.wire.history import Asked, Block, Returned, Started, ToolCall
 from regie_worker.loop.attempt import Attempt
 from regie_worker.loop.hooks import unwrapped
 from regie_worker.model.prompt import OUTCOME_UNKNOWN
-from regie_worker.tools import sub_agents, supplied
+from regie_worker.tools import posted, sub_agents, supplied
 from regie_worker.tools.invoke import invoke
 from regie_worker.tools.progress import ProgressSender
 from regie_worker.tools.results import to_content
@@ -58,7 +58,7 @@ class Calls:
         self._most_characters = attempt.history.store.settings.max_tool_result_chars
         self._progress = ProgressSender(attempt)
 
-    async def settle(self, calls: Iterable[ToolCall]) -> Delegate | Pause | None:
+    async def settle(self, calls: Collection[ToolCall]) -> Delegate | Pause | None:
         """Give each call its result, or return the step by which the run waits: for children, then for its caller."""
         plans = [await self._plan(call) for call in calls if not call.returned]
         for settled in (plan for plan in plans if isinstance(plan, Settled)):
@@ -68,7 +68,7 @@ class Calls:
         if children := await self._children([one for one in ready if one.needs_a_child]):
             return Delegate(children, self._attempt.max_cost)
         pending = [plan for plan in plans if isinstance(plan, PendingCall)]
-        return self._pause(pending) if pending else None
+        return self._pause(pending, {call.id: call.name for call in calls}) if pending else None
 
     async def _plan(self, call: ToolCall) -> Ready | PendingCall | Settled:
         tool, decided = self._attempt.definition.tools.get(call.name), call.decided
@@ -101,7 +101,8 @@ class Calls:
         given = parse_strings(call.input, tool.schema)
         arguments = tool.bind(given, context)
         if tool.client or (not call.decided and not call.started and tool.needs_approval(arguments)):
-            return PendingCall(call.id, call.name, given, "result" if tool.client else "approval", tool.approver)
+            asked = posted.as_asked(tool, call.id, given)
+            return PendingCall(call.id, asked.name, asked.input, "result" if tool.client else "approval", tool.approver)
         return Ready(call, tool, context, given, arguments)
 
     async def _run_all(self, ready: list[Ready]) -> None:
@@ -123,10 +124,11 @@ class Calls:
                 children += await self._run(one)
         return children
 
-    def _pause(self, pending: list[PendingCall]) -> Pause:
+    def _pause(self, pending: list[PendingCall], names: dict[str, str]) -> Pause:
+        """`names` has the model's name for the tool of each call."""
         tools = self._attempt.definition.tools
         for call in pending:
-            self._attempt.history.record(Asked(self._attempt.run.id, call.id, tools[call.name].fingerprint))
+            self._attempt.history.record(Asked(self._attempt.run.id, call.id, tools[names[call.id]].fingerprint))
         self._journal.emit(ConfirmRequired(pending))
         held = [HeldCall(call.id, call.approver == "backend", jsontext.dumps(call), call.name) for call in pending]
         return Pause(jsontext.dumps(held))
@@ -188,6 +190,6 @@ class Calls:
         shown = bool(tool and tool.show_result)
         call.returned = Returned(self._attempt.run.id, call.id, content, is_error, shown)
         recorded = await self._attempt.history.record_result(call.returned)
-        self._journal.step(CallEnded(tool.name if tool else "(unknown)", outcome))
+        self._journal.step(CallEnded(posted.label(tool), outcome))
         denied: Any = outcome == "denied" or UNSET
         self._journal.emit(ToolResult(call.id, call.name, is_error, recorded.content if shown else UNSET, denied))

@@ -26,6 +26,8 @@ _ONE_SCHEMA |= {"additionalProperties", "unevaluatedProperties", "propertyNames"
 _REFERENCES = ("$ref", "$dynamicRef", "$recursiveRef")
 _ADDRESSING = {"$schema", "$id", "$anchor", "$dynamicAnchor", "$recursiveAnchor", "$defs", "definitions"}
 _DEFS = "#/$defs/"
+_MOST_PARTS = 500
+"""References that fan out can make a short schema stand for billions of parts."""
 _METASCHEMA = Draft202012Validator(Draft202012Validator.META_SCHEMA)
 
 
@@ -36,6 +38,7 @@ class InputSchema:
         self._aliases: dict[str, str] = {}
         self._defs: Json = {}
         self._def_names: dict[int, str] = {}
+        self._flattened = 0
         self._dialect = specification_with(str(given.get("$schema")), default=DRAFT202012)
         self._root = self._convert(given, Registry().resolver_with_root(self._dialect.create_resource(given)))
         top = self._flatten(self._root, frozenset())
@@ -117,6 +120,9 @@ class InputSchema:
         """One object with the properties of all its parts. How alternatives go together is kept as a description."""
         if not isinstance(schema, dict):
             return {}
+        self._flattened += 1
+        if self._flattened > _MOST_PARTS:
+            raise ValueError("it combines too many schemas")
         flat = {keyword: value for keyword, value in schema.items() if keyword not in (*_COMBINED, "$ref")}
         if (reference := schema.get("$ref")) and reference not in entered:
             flat = _both(flat, self._flatten(self._defs[reference.removeprefix(_DEFS)], entered | {reference}))
