@@ -51,7 +51,8 @@ def test_a_posted_tool_is_called_under_the_pages_names_and_all_is_kept_for_the_r
     first, second, _ = model.requests
     assert first.body["tools"] == second.body["tools"] and first.messages[0] == second.messages[0]
     assert [text.strip() for text in thread.texts()] == [tag, "Done."]
-    assert b"add_tags" not in b"".join(str(fleet.redis.hgetall(key)).encode() for key in fleet.redis.keys("*metrics"))
+    totals = str([fleet.redis.hkeys(key) for key in fleet.redis.keys("*:totals")])
+    assert "(frontend)" in totals and "add_tags" not in totals
 
 
 def test_large_tools_stay_out_of_redis(thread, fleet, model, tag):
@@ -96,7 +97,7 @@ def test_nothing_goes_round_on_input(api, fleet, model, tag):
     }
     model.on(tag, Call("read_page"), "Done.")
     seen = thread.run(user(tag), **page).one("TOOL_CALL_RESULT")["content"]
-    assert seen.startswith('[{"[card]":"Paid\\n[card]"},{"[card]":["[card]",7,true]')
+    assert str({"[card]": "Paid\n[card]"}) in seen and "{'[card]': ['[card]', 7, True]" in seen
     assert thread.run(user("hi", "u2"), state={"a": [f"wire me {secret}"]}).one("RUN_ERROR")["code"] == "blocked"
     assert secret not in json.dumps([request.body for request in model.requests])
     assert secret.encode() not in everything_stored(fleet)

@@ -45,7 +45,7 @@ async def start(
     if last := context.last_event:
         return await watch(context, last.run, last.number)
     context.require_backend_for(wanted.mode)
-    joined, is_new = await _start_once(context, wanted, label, _once(context, wanted, key))
+    joined, is_new = await _start_once(context, wanted, label, _once(context, wanted, key), frontend)
     return joined if is_new else await _rejoin(context, joined.run_id, wanted)
 
 
@@ -60,7 +60,7 @@ async def start_unattended(gateway: Gateway, owner: Owner, key_id: str, wanted: 
 
 
 async def _start_once(
-    context: CallerContext, wanted: RunRequest, label: str | None, once: Once | None, frontend: Frontend | None
+    context: CallerContext, wanted: RunRequest, label: str | None, once: Once | None, frontend: Frontend | None = None
 ) -> tuple[Joined, bool]:
     """The run that answers the request, and whether it is a new one."""
     try:
@@ -74,7 +74,7 @@ async def _start_once(
 
 
 async def _start(
-    context: CallerContext, wanted: RunRequest, label: str | None, once: Once | None
+    context: CallerContext, wanted: RunRequest, label: str | None, once: Once | None, frontend: Frontend | None
 ) -> tuple[str, Joined]:
     """The id of the new run, and what `_admit` returns. Files are kept only if the message is."""
     if context.gateway.store_is_full:

@@ -62,7 +62,7 @@ def _adapted(parameters: dict[str, Any]) -> InputSchema | None:
 
 def _tool(posted: PostedTool, name: str, schema: InputSchema) -> PageTool:
     return PageTool(
-        lambda: None,
+        _never_run,
         name,
         posted.description,
         schema.declared,
@@ -71,3 +71,7 @@ def _tool(posted: PostedTool, name: str, schema: InputSchema) -> PageTool:
         posted_name=posted.name,
         input_schema=schema,
     )
+
+
+def _never_run() -> None:
+    """The page runs it."""
