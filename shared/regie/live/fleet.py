@@ -28,6 +28,7 @@ class AgentInfo(Struct, frozen=True):
     screens_input: bool = False
     tells_pause: bool = False
     tells_end: bool = False
+    frontend: bool = False
 
     def view(self, *, served: bool) -> AgentView:
         shown = {name: getattr(self, name) for name in AgentView.__struct_fields__ if name != "served"}
