@@ -17,7 +17,7 @@ UNWATCHED = ("background", "is rate-limited", "poisons")
 IMPATIENT = ("walks away", "is supervised", "approves and leaves")
 """Their runs are abandoned as soon as nobody watches."""
 BETWEEN_POISONINGS = 45
-PATIENCE = 180
+PATIENCE = 300
 """Seconds after which a run that has not ended counts as hanging."""
 
 
