@@ -63,6 +63,8 @@ class Agent:
     compact: bool = True
     """Whether the API summarises a long thread, on a model that can. Otherwise its oldest messages are left out."""
     hooks: Sequence[Hooks] = ()
+    memory: bool = False
+    """Whether the model has the API's memory tool, whose files are kept for each owner across threads."""
     public: bool = True
     """Without it, the agent is reachable only as another's tool."""
 
@@ -146,6 +148,8 @@ class Agent:
             return f"max_cost_usd is a number of dollars above 0, not {self.max_cost_usd!r}"
         if not isinstance(self.allow_system, bool) and self.allow_system != "users":
             return f'allow_system is True, False or "users", not {self.allow_system!r}'
+        if not isinstance(self.memory, bool):
+            return f"memory is True or False, not {self.memory!r}"
         if self.disconnect_grace is not None and self.disconnect_grace < 0:
             return "disconnect_grace cannot be negative"
         if self.context is not None and not _takes(self.context, 1):

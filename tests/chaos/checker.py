@@ -142,7 +142,7 @@ class Checker:
 
     def storage_adds_up(self):
         sizes = Counter()
-        for table in ("chapters", "files"):
+        for table in ("chapters", "files", "memories"):
             for owner, size in self._rows(f"SELECT owner, size FROM regie_{table}"):
                 sizes.update({owner: size, "": size})
         sums = Counter(dict(map(tuple, self._rows("SELECT owner, bytes FROM regie_storage"))))

@@ -323,3 +323,20 @@ def test_an_archiver_that_stops_in_mid_batch_revives_nothing_and_bills_once(
     assert [message["text"] for message in api.thread("kept")["messages"]] == ["go", "OK.", "more", "OK."]
     cost = sum(round(stream.done["usage"]["cost_usd"] * 1e9) for stream in streams)
     assert fleet.sql("SELECT runs, cost_nanousd FROM regie_usage") == [(3, cost)]
+
+
+def test_an_edit_of_the_memory_waits_for_the_database_and_is_made_once(on_postgres, postgres):
+    fleet = on_postgres().up()
+    api = fleet.api()
+    fleet.model.script(Call("jot", line="once", after="outage"))
+    stream = api.start("Go", agent="keeper")
+    eventually(lambda: fleet.executions("outage"))
+    postgres.stop()
+    fleet.release("outage")
+    eventually(lambda: "finished" in fleet.executions("outage"))
+    await_database(api, "unreachable")
+    assert "tried" not in fleet.executions("outage")
+    postgres.start()
+    assert stream.done["status"] == "completed"
+    await_database(api, "ok")
+    assert [one["content"] for one in api.get("/v1/memories").json()["data"]] == ["once"]

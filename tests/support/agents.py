@@ -260,6 +260,26 @@ def list_files(ctx: Context) -> list:
     return [f"{file.name} {file.media_type} {file.size} {bool(file.id)}" for file in ctx.files]
 
 
+@tool
+def jot(line: str, ctx: Context, after: str = "") -> list:
+    """Add to a file from a plain function, maybe once the test releases it."""
+    if after:
+        asyncio.run(held(after))
+    try:
+        ctx.memory.append("/memories/log", line)
+    finally:
+        note(after, "tried")
+    return ctx.memory.list()
+
+
+async def recalled(ctx):
+    return await ctx.memory.read("/memories/log")
+
+
+keeper = Agent("Keeper", tools=[jot], memory=True, context=recalled, max_turns=40)
+diarist = Agent("diarist", memory=True, hooks=[Watch()])
+
+
 def changing_prompt(ctx):
     note(ctx.run_id, "asked")
     return f"For {ctx.claims.get('plan')}, as of {time.time()}."

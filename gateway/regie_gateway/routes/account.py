@@ -102,7 +102,7 @@ async def create_token(body: TokenRequest, context: CurrentContext) -> Response:
 
 @backends.delete("/v1/users/{user:name}", status_code=204)
 async def erase_user(user: TrimmedName, context: CurrentContext) -> Response:
-    """Erase the user's threads, runs, files and tokens. What they spent stays on the tenant's bill, under no name."""
+    """Erase the user's threads, runs, files, memories and tokens. What they spent stays on the bill, under no name."""
     await erasure.erase_user(context.store, _user(context, user))
     return Response(status_code=204)
 

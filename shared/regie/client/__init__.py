@@ -27,7 +27,7 @@ from regie.wire.events import (
     Usage,
 )
 from regie.wire.states import Status
-from regie.wire.views import FileView, MessageView, Page, RunView, ThreadSummary, ThreadView
+from regie.wire.views import FileView, MemoryView, MessageView, Page, RunView, ThreadSummary, ThreadView
 
 __all__ = [
     "Citation",
@@ -41,6 +41,7 @@ __all__ = [
     "FileMade",
     "FileView",
     "Input",
+    "MemoryView",
     "MessageView",
     "Omitted",
     "Page",

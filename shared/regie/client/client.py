@@ -9,7 +9,7 @@ import httpx2
 from regie.client.decisions import Decision
 from regie.client.run import Run
 from regie.client.transport import Transport, file_path, header, run_path, thread_path, view, with_query
-from regie.wire.views import FileView, Page, RunView, ThreadSummary, ThreadView
+from regie.wire.views import FileView, MemoryView, Page, RunView, ThreadSummary, ThreadView
 
 Input = str | Sequence[Mapping[str, Any]]
 
@@ -108,6 +108,19 @@ class Client:
 
     async def delete_file(self, file_id: str) -> None:
         await self._transport.send("DELETE", file_path(file_id))
+
+    async def list_memories(
+        self, *, agent: str | None = None, path: str | None = None, limit: int = 20, cursor: str | None = None
+    ) -> Page[MemoryView]:
+        """What agents remember of the owner. `path` is a file or a directory."""
+        query = with_query("/v1/memories", agent=agent, path=path, limit=limit, cursor=cursor)
+        return view(await self._transport.send("GET", query), Page[MemoryView])
+
+    async def delete_memories(self, *, agent: str | None = None, path: str | None = None) -> None:
+        """Delete what `list_memories` has: with no argument, everything."""
+        if "" in (agent, path):
+            raise ValueError("An agent or a path cannot be empty. Leave it out to delete all.")
+        await self._transport.send("DELETE", with_query("/v1/memories", agent=agent, path=path))
 
     async def create_token(
         self,

@@ -2,6 +2,8 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from typing import Any
 
 import msgspec
@@ -53,6 +55,15 @@ async def megabytes(database: Database, owners: Sequence[Owner]) -> list[float]:
     wanted = storage.c.tenant.in_({tenant for tenant, _ in keys}), storage.c.owner.in_({owner for _, owner in keys})
     found = {(row.tenant, row.owner): row.bytes for row in await database.read(select(storage).where(*wanted))}
     return [found.get(key, 0) / MB for key in keys]
+
+
+@asynccontextmanager
+async def locked(transaction: Transaction, tenant: str) -> AsyncIterator[None]:
+    """Shut out all else that changes what a tenant keeps, from here until the transaction ends."""
+    row = {"tenant": tenant, "owner": _WHOLE_TENANT}
+    await upsert(transaction, storage, [{**row, "bytes": 0}], add=("bytes",))
+    yield
+    await transaction.execute(_DELETE_EMPTY, row)
 
 
 async def count(transaction: Transaction, changes: Iterable[Sequence[Any]], sign: int = 1) -> None:

@@ -192,8 +192,22 @@ file_contents = Table(
     _column("content", LargeBinary),
 )
 
+memories = Table(
+    "regie_memories",
+    metadata,
+    _column("owner", AnyText, primary_key=True),
+    _column("agent", AnyText, primary_key=True),  # In lower case.
+    _column("path", AnyText, primary_key=True),
+    _column("id", AnyText),  # For a listing's cursor.
+    _column("tenant", AnyText),
+    _column("size", BigInteger),
+    _column("created_at", Moment),
+    _column("updated_at", Moment),
+    _column("content", AnyText),
+)
+
 storage = Table(
-    "regie_storage",  # The sizes of files and chapters, summed.
+    "regie_storage",  # The sizes of files, chapters and memories, summed.
     metadata,
     _column("tenant", AnyText, primary_key=True),
     _column("owner", AnyText, primary_key=True),  # Empty for the whole tenant.

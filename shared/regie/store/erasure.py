@@ -6,7 +6,7 @@ billed first, and their bills stay.
 
 from collections.abc import Sequence
 
-from regie.db import Transaction, chapters, credentials, files, fleet, runs, threads, usage
+from regie.db import Transaction, chapters, credentials, files, fleet, memories, runs, threads, usage
 from regie.db.threads import Thread
 from regie.live import credentials as live_credentials
 from regie.live import runs as live_runs
@@ -37,6 +37,7 @@ async def erase_user(store: Store, owner: Owner) -> None:
             elif run_ids := await runs.ids_of_owner(transaction, owner.id, _RUNS):
                 await erase_runs(store, transaction, run_ids)
             elif not await files.delete_of_owner(transaction, owner.id, _FILES):
+                await memories.delete_of_owner(transaction, owner)
                 await usage.forget_name(transaction, owner)
                 return
 

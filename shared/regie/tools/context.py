@@ -5,6 +5,8 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from regie.tools.memory import Memory
+
 
 @dataclass(frozen=True, kw_only=True)
 class Attachment:
@@ -45,6 +47,8 @@ class Context:
     """The tool that is being called, if any is."""
     state: Any = None
     """What the agent's `lifespan` yielded."""
+    memory: Memory = field(default=Memory(), repr=False)
+    """What the agent remembers of this owner, if it has `memory=True`."""
     idempotency_key: str = ""
     """The same on every attempt at one call."""
     on_progress: Callable[[str, dict[str, Any]], Awaitable[None]] | None = field(default=None, repr=False)

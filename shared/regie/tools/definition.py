@@ -47,6 +47,8 @@ class Tool(Generic[P, R]):
     """Whether a run is offered it."""
     agent: "Agent | None" = None
     """The sub-agent that answers its calls."""
+    api_type: str | None = None
+    """For a tool that the API defines, and the model knows without a description or a schema."""
     unbound: bool = False
     """It is a method that has no instance yet."""
     former_schema: Schema | None = None
@@ -76,6 +78,13 @@ class Tool(Generic[P, R]):
             return self
         bound = self.function.__get__(instance, owner)
         return self if bound is self.function else dataclasses.replace(self, function=bound, unbound=False)
+
+    @property
+    def declaration(self) -> dict[str, Any]:
+        """As a request has it."""
+        if self.api_type:
+            return {"type": self.api_type, "name": self.name}
+        return {"name": self.name, "description": self.description, "input_schema": self.schema}
 
     @property
     def fingerprint(self) -> str:

@@ -106,6 +106,16 @@ class FileView(Struct):
     size: int
 
 
+class MemoryView(Struct):
+    """A file that an agent keeps for an owner. `size` is in bytes."""
+
+    agent: str
+    path: str
+    size: int
+    updated_at: datetime
+    content: str
+
+
 class ToolInfo(Struct, frozen=True):
     name: str
     confirm: bool

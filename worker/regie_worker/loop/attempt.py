@@ -22,6 +22,7 @@ from regie_worker.model.definition import Definition, Request
 from regie_worker.model.served import ServedAgent
 from regie_worker.queue.journal import Journal
 from regie_worker.queue.quarantine import Phases
+from regie_worker.tools.memory.files import RunMemory
 
 log = structlog.get_logger()
 
@@ -62,6 +63,7 @@ class Attempt:
             metadata=self.run.metadata,
             files=history.files,
             state=self.definition.state,
+            memory=RunMemory(history.store, self.run) if self.agent.memory else Context.memory,
             idempotency_key=self.run.id,
         )
         self._phases, self._draining = phases, draining

@@ -19,6 +19,7 @@ from regie_worker.model.capabilities import COMPACT, Capabilities
 from regie_worker.model.output import output_schema
 from regie_worker.model.prices import Prices
 from regie_worker.model.prompt import ApiMessage, build_messages, current_container
+from regie_worker.tools.memory.commands import MEMORY
 
 _BREAKPOINT = {"cache_control": {"type": "ephemeral"}}
 _CACHE_LOOKS_BACK = 20
@@ -70,6 +71,8 @@ class Definition:
         self.context_window, self.platform = capabilities.context_window, capabilities.platform
         self._instructions, self._chosen_system = instructions, system
         system = agent.system if isinstance(agent.system, str) else system or ""
+        if agent.memory and MEMORY not in tools:
+            tools = [*tools, MEMORY]
         self.tools = {tool.name: tool for tool in tools}
         self.features = digest(sorted(one["type"] for one in agent.server_tools), sorted(agent.betas))
         if name.cloud:  # A container, or an encrypted result, means nothing to another provider.
@@ -85,7 +88,7 @@ class Definition:
 
         # The cache matches a prefix of tools, system and messages, so the first two are fixed and in order.
         declared: list[Block] = [dict(one) for one in agent.server_tools]
-        declared += [{"name": t.name, "description": t.description, "input_schema": t.schema} for t in tools]
+        declared += [tool.declaration for tool in tools]
         declared.sort(key=_name)
         if twice := [a for a, b in pairwise(declared) if _name(a) == _name(b)]:
             raise ValueError(f"it has two tools named {_name(twice[0])!r}")

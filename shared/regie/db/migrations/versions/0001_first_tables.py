@@ -68,6 +68,19 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id"),
     )
     op.create_table(
+        "regie_memories",
+        sa.Column("owner", TEXT, nullable=False),
+        sa.Column("agent", TEXT, nullable=False),
+        sa.Column("path", TEXT, nullable=False),
+        sa.Column("id", TEXT, nullable=False),
+        sa.Column("tenant", TEXT, nullable=False),
+        sa.Column("size", sa.BigInteger(), nullable=False),
+        sa.Column("created_at", MOMENT, nullable=False),
+        sa.Column("updated_at", MOMENT, nullable=False),
+        sa.Column("content", TEXT, nullable=False),
+        sa.PrimaryKeyConstraint("owner", "agent", "path"),
+    )
+    op.create_table(
         "regie_runs",
         sa.Column("id", TEXT, nullable=False),
         sa.Column("tenant", TEXT, nullable=False),
