@@ -5,8 +5,8 @@ import pytest
 from regie.client import Client
 from regie.db.memories import LockedFolder
 from regie.live.records import Owner
-from regie_worker.tools.memory.files import MAX_FILES
 from regie.testing import Call
+from regie_worker.tools.memory.files import MAX_FILES
 from tests.support.api import problem
 from tests.support.waiting import eventually
 

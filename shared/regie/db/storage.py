@@ -1,8 +1,7 @@
 """How much each owner and tenant keeps, and the limit on that."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import asynccontextmanager
 from typing import Any
 

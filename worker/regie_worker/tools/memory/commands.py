@@ -47,9 +47,7 @@ class View(BaseModel):
                 if name.startswith("."):
                     break
                 entries["/".join([self.path, *names[:depth]]) + ("/" if depth < len(names) else "")] += size
-        heading = (
-            f"Here're the files and directories up to {_LEVELS} levels deep in {self.path}, excluding hidden items:"
-        )
+        heading = f"Here're the files and directories up to 2 levels deep in {self.path}, excluding hidden items:"
         return "\n".join([heading, *(f"{_readable(size)}\t{path}" for path, size in entries.items())])
 
 
@@ -84,9 +82,7 @@ class Replace(BaseModel):
             )
         await save(folder, self.path, text := text.replace(old, self.new_str))
         shown = _numbered(text.split("\n"), max(lines[0] - _LINES_AROUND, 1), lines[0] + _LINES_AROUND)
-        return (
-            f"The memory file has been edited. Here is the snippet showing the change (with line numbers):\n{shown}"
-        )
+        return f"The memory file has been edited. Here is the snippet showing the change (with line numbers):\n{shown}"
 
 
 class Insert(BaseModel):

@@ -18,9 +18,7 @@ from regie.wire.memory_paths import ROOT
 T = TypeVar("T")
 
 MAX_FILES, MAX_FILE_BYTES = 256, 64 * 1024
-_UNKNOWN = (
-    "The database went away as this edit was saved, so its outcome is unknown. Look before trying again."
-)
+_UNKNOWN = "The database went away as this edit was saved, so its outcome is unknown. Look before trying again."
 
 
 class RunMemory(Memory):
@@ -97,9 +95,7 @@ async def save(folder: LockedFolder, path: str, text: str) -> None:
     """Write a file, if it is within the bounds and nothing is in its way."""
     text, paths = jsontext.mend(text), await folder.sizes()
     if (size := len(text.encode())) > MAX_FILE_BYTES:
-        raise ToolError(
-            f"{path} would have {size:,} bytes, and a file may have {MAX_FILE_BYTES:,}. Split it."
-        )
+        raise ToolError(f"{path} would have {size:,} bytes, and a file may have {MAX_FILE_BYTES:,}. Split it.")
     if path not in paths:
         check_room(path, paths)
         if len(paths) >= MAX_FILES:
