@@ -4,8 +4,10 @@ import socket
 import pytest
 
 from regie.testing import Call, Fail, Gate, Refuse, Say, Stop, Think
+from tests.support.fleet import redis_key
 from tests.support.samples import made_file
 from tests.support.terminal import Terminal, piped
+from tests.support.waiting import eventually
 
 
 @pytest.fixture
@@ -36,7 +38,8 @@ def test_pending_calls_are_put_to_the_user(terminal, api, fleet, model, tag):
     model.script([gate, *calls, Call("locate")], "All done.", Call("gated", label=f"{tag}-interrupted"))
     terminal.say("Go")
     assert gate.reached.wait(20)
-    terminal.press("y\r")  # Too early to count.
+    terminal.press("y\r")  # Too early to be an answer.
+    terminal.expect("» y")
     gate.set()
     for line in ("", "Not on Sundays", " Yes "):
         terminal.answer("Approve?", line)
@@ -99,3 +102,36 @@ def test_files_and_omissions_are_shown_as_text_old_and_new_and_so_is_no_answer(a
     chat = piped(tmp_path, "New\nLast\n", "--url", api.url, "--key", api.key, "--thread", tag)
     assert [chat.stdout.count(words) for words in (r"\x1b[2J[red]a.csv, 4 bytes", "(file_lost)")] == [2, 2]
     assert "(no_answer)" in chat.stdout and "\x1b" not in chat.stdout and chat.returncode == 1
+
+
+def test_a_line_typed_meanwhile_steers_the_answer_or_gets_the_next(terminal, api, fleet, model, tag):
+    def inbox_fills():
+        run_id = api.thread(tag)["active_run"]["id"]
+        eventually(lambda: fleet.redis.exists(redis_key("inbox", run_id)))
+
+    model.script(Call("hold", label=tag), Say(["In Lyon.", late := Gate()]), Say(["In Nice.", last := Gate()]), "Bye.")
+    terminal.say("Go")
+    eventually(lambda: fleet.executions(tag))
+    terminal.press("Only Lyox\x7fn\x1b[D")
+    terminal.answer("» Only Lyon", "")
+    inbox_fills()
+    fleet.release(tag)
+    terminal.expect("Steered: Only Lyon")
+    terminal.answer("In Lyon.", "And Nice?")
+    inbox_fills()
+    late.set()
+    terminal.expect("In Nice.")
+    terminal.press("Tha")
+    terminal.expect("» Tha")
+    last.set()
+    terminal.say("nks")
+    terminal.expect("Bye.")
+    terminal.leave()
+    assert [request.prompt for request in model.requests] == ["Go", "Only Lyon", "And Nice?", "Thanks"]
+
+
+def test_piped_lines_wait_their_turn_and_sub_agents_are_shown_at_work(api, model, tag, tmp_path):
+    model.script(Call("billing", input="Do it").answered_with(Call("mark", label=tag), "Did it."), "One.", "Two.")
+    chat = piped(tmp_path, "First\nSecond\n", "--url", api.url, "--key", api.key, "--agent", "lead")
+    assert re.search(r"(?s)↳ billing calls mark.*↳ billing has completed.*One\..*Two\.", chat.stdout)
+    assert "Steered" not in chat.stdout

@@ -1,3 +1,4 @@
+import os
 import socket
 import subprocess
 import sys
@@ -5,11 +6,12 @@ import threading
 
 import psutil
 import pytest
+from pydantic import BaseModel
 
 from regie import Agent, Context, ToolError, tool
 from regie.client import ProblemError, Reset, approve, deny
 from regie.errors import SetupError
-from regie.testing import Call, Fail, Harness, Say, Stall
+from regie.testing import Call, Fail, Harness, Say, ScriptedModel, Stall
 
 
 @tool
@@ -155,3 +157,67 @@ def test_the_scripted_model_alone_imports_little():
     modules = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert "regie.testing.model" in modules
     assert not {"pytest", "anthropic", "fastapi", "redis", "httpx2"} & set(modules)
+
+
+class Count(BaseModel):
+    count: int
+
+
+clerk = Agent("clerk", tools=[whoami, explode], lifespan=broken_database, public=False)
+counter = Agent("counter", output=Count)
+boss = Agent("boss", tools=[clerk.as_tool(), counter.as_tool()])
+
+
+@pytest.fixture(scope="module")
+def team():
+    with Harness(boss, counter, state="given") as harness:
+        yield harness
+
+
+def test_each_of_several_agents_is_asked_by_name(team):
+    team.script('{"count": 1}', '{"count": 2}', "Hello.")
+    assert team.ask("Count", agent="counter").reply("Again").output == Count(count=2)
+    assert team.ask("Hi").run.agent == "boss"
+    with pytest.raises(ProblemError, match="agent_not_found"):
+        team.ask("Hi", agent="clerk")
+
+
+def test_parallel_children_take_their_own_replies_whatever_their_tasks_have_in_common(team):
+    tasks = ["Lyon", "Lyon 2", "In Lyon"]
+    team.script([Call("clerk", input=task).answered_with(Call("whoami"), f"Did {task}") for task in tasks], "Done.")
+    run = team.ask("Lyon")
+    assert (run.results, run.text) == ([f"Did {task}" for task in tasks], "Done.")
+    assert '"given"' in str(run.requests[-2].tool_results)
+
+
+def test_a_childs_exception_and_the_end_of_its_script_reach_the_test(team):
+    team.script(Call("clerk", input="Fail").answered_with(Call("explode"), "Sorry."), "Sorry.")
+    with pytest.raises(KeyError, match="the detail"):
+        team.ask("Go")
+    team.model.on("Go", Call("clerk", input="Unscripted"), "Done.")
+    with pytest.raises(AssertionError, match="no reply left for 'Unscripted'"):
+        team.ask("Go")
+
+
+def test_a_second_harness_keeps_its_errors_to_itself(team):
+    known = list(team.tool_errors)
+    with Harness(clerk, state=None, raise_tool_errors=False) as alone:
+        alone.script(Call("explode"), "Sorry.")
+        assert alone.ask("Go").text == "Sorry."
+    assert (len(alone.tool_errors), team.tool_errors, clerk.hooks) == (1, known, ())
+
+
+def test_a_real_model_is_called_as_the_environment_says(monkeypatch):
+    for name in [name for name in os.environ if name.startswith("ANTHROPIC_")]:
+        monkeypatch.delenv(name)
+    with ScriptedModel() as provider:
+        monkeypatch.setenv("ANTHROPIC_BASE_URL", provider.url)
+        monkeypatch.setenv("ANTHROPIC_API_KEY", "dummy")
+        monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+        provider.script(Call("pay", amount=3), "Paid.")
+        with Harness(agent, real_model=True) as harness:
+            run = harness.ask("Go", user="ana").approve()
+            with pytest.raises(TypeError, match="takes no script"):
+                harness.script("Hello.")
+    assert (run.text, run.results, run.requests) == ("Paid.", ["paid 3"], [])
+    assert any(value.endswith("dummy") for value in provider.requests[0].headers.values())

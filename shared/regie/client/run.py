@@ -57,7 +57,7 @@ class Run:
                 self._apply(frame.event)
                 yield frame.event
         finally:
-            await self._hang_up()
+            await self.hang_up()
 
     async def finish(self) -> Self:
         """Read on until the run ends or pauses."""
@@ -74,7 +74,7 @@ class Run:
         if self._last_id and not self.pending:
             raise ValueError("The run has no pending calls.")
         connection = await self._answer(decisions)
-        await self._hang_up()
+        await self.hang_up()
         self._connection, self._decisions = connection, decisions
         self._last_id, self.pending, self.done = None, [], None
         return self
@@ -86,13 +86,19 @@ class Run:
             self.pending, self.done = [], None
         return record
 
+    async def hang_up(self) -> None:
+        """Stop watching, which starts the run's grace if nobody else does. Iterating again resumes."""
+        connection, self._connection = self._connection, None
+        if connection:
+            await connection.close()
+
     async def _next_frame(self) -> Frame:
         while True:
             connection = self._connection = self._connection or await self._resume()
             try:
                 frame = await connection.read()
             except (httpx2.RequestError, EOFError) as error:
-                await self._hang_up()
+                await self.hang_up()
                 await self._outage.wait(error)
                 continue
             self._outage.end()
@@ -109,11 +115,6 @@ class Run:
         headers = {b"last-event-id": self._last_id.encode()} if self._last_id else {}
         path = f"{run_path(self.id)}/events"
         return _Connection(await self._transport.send("GET", path, None, headers, stream=True, resuming=self._outage))
-
-    async def _hang_up(self) -> None:
-        connection, self._connection = self._connection, None
-        if connection:
-            await connection.close()
 
     def _apply(self, event: Event) -> None:
         match event:

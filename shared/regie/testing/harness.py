@@ -1,10 +1,9 @@
-"""An agent under test: the real gateway and worker in this process, a store of their own, and a scripted model."""
+"""Agents under test: the real gateway and worker in this process, a store of their own, and a scripted model."""
 
 import asyncio
 import dataclasses
 import json
 import secrets
-import sys
 import tempfile
 import threading
 from collections.abc import Awaitable, Callable, Coroutine
@@ -14,20 +13,19 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self, TypeVar, Unpack
 
-import structlog
 from pydantic_settings import PydanticBaseSettingsSource
-from structlog.typing import EventDict, WrappedLogger
 
-from regie import Agent, client
+from regie import Agent, Context, Hooks, client
 from regie.client import Client, Decision, Event, Input, PendingCall, RunOptions, RunView, ToolUse
 from regie.live import fleet
-from regie.live.records import Limits
+from regie.live.records import Limits, Owner
 from regie.runtime import event_loop, launch
 from regie.runtime.local_redis import LocalRedis
 from regie.settings import HOUR, Settings
-from regie.store import Store, credentials, tenants
-from regie.testing.model import ModelRequest, Responder, ScriptedModel
+from regie.store import Store, content, credentials, tenants, threads
+from regie.testing.model import NO_REPLY, ModelRequest, Responder, ScriptedModel
 from regie.testing.script import Refuse, Reply
+from regie.wire.history import Returned, of_kind
 from regie.wire.reasons import Reason
 
 T = TypeVar("T")
@@ -35,13 +33,11 @@ T = TypeVar("T")
 _TENANT = "test"
 _TIME_TO_STOP = 30
 _UNLIMITED = 1_000_000
-_SETTINGS: dict[str, Any] = {
-    "retry_base_seconds": 0.001,
-    "daily_budget_usd": _UNLIMITED,
-    "lease_seconds": HOUR,  # A tool may stand at a breakpoint.
-}
-_LIFESPAN: Any = object()
-_TOOL_FAILED, _RUN_FAILED = "tool failed", "unexpected error"
+_SETTINGS: dict[str, Any] = {"lease_seconds": HOUR}  # A tool may stand at a breakpoint.
+_SCRIPTED: dict[str, Any] = {"retry_base_seconds": 0.001, "daily_budget_usd": _UNLIMITED}
+_REAL: dict[str, Any] = {"daily_budget_usd": 10}
+_SCRIPTED_TIMEOUT, _REAL_TIMEOUT = 30, 600
+_USUAL: Any = object()
 
 
 class _GivenSettings(Settings):
@@ -54,26 +50,43 @@ class _GivenSettings(Settings):
         return (init_settings,)
 
 
-class Harness:
-    """Serves `agent` for the length of a `with` block.
+class _Witness(Hooks):
+    """Passes on each exception in an agent's own code, with the tool that raised it."""
 
-    `state` takes the place of what its lifespan would yield. An exception in a tool is raised again in the test,
-    unless `raise_tool_errors` is off. `settings` are those of the server, such as `model_retries=0`.
+    def __init__(self, tell: Callable[[BaseException, str | None], None]) -> None:
+        self._tell = tell
+
+    async def on_error(self, error: BaseException, ctx: Context) -> None:
+        self._tell(error, ctx.tool)
+
+
+class Harness:
+    """Serves the agents and their sub-agents for the length of a `with` block.
+
+    `state` takes the place of what their lifespans would yield. An exception in a tool is raised again in the test,
+    unless `raise_tool_errors` is off. With `real_model`, the model's provider is called, and bills for it.
+    `settings` are those of the server, such as `model_retries=0`.
     """
 
     def __init__(
         self,
         agent: Agent,
-        *,
-        state: Any = _LIFESPAN,
+        *others: Agent,
+        state: Any = _USUAL,
         raise_tool_errors: bool = True,
-        timeout: float | None = 30,
+        real_model: bool = False,
+        timeout: float | None = _USUAL,
         **settings: Any,
     ) -> None:
-        if not isinstance(agent, Agent):
-            raise TypeError(f"A Harness takes an Agent, not {type(agent).__name__}.")
-        self._agent = agent if state is _LIFESPAN else dataclasses.replace(agent, lifespan=lambda: nullcontext(state))
-        self._raise_tool_errors, self._timeout, self._settings = raise_tool_errors, timeout, _SETTINGS | settings
+        given = list(dict.fromkeys(map(_checked, (agent, *others))))
+        self._state, self._raise_tool_errors, self._is_real = state, raise_tool_errors, real_model
+        self._timeout = (_REAL_TIMEOUT if real_model else _SCRIPTED_TIMEOUT) if timeout is _USUAL else timeout
+        self._copies: dict[Agent, Agent] = {}
+        self._agents = [self._copy(one) for one in given]
+        if not any(one.public for one in given):  # A specialist, tested on its own.
+            self._agents[0] = dataclasses.replace(self._agents[0], public=True)
+        first = next(one.name for one in self._agents if one.public)
+        self._settings = _SETTINGS | (_REAL if real_model else _SCRIPTED) | {"default_agent": first} | settings
         self._failures: list[BaseException] = []
         self.tool_errors: list[BaseException] = []
         """What tools have raised, other than `ToolError`."""
@@ -94,9 +107,6 @@ class Harness:
 
             ready: Future[Callable[[], object]] = Future()
             self._thread = threading.Thread(target=self._live, args=[settings, ready], name="regie", daemon=True)
-            processors = structlog.get_config()["processors"]
-            processors.insert(0, self._overhear)
-            stack.callback(processors.remove, self._overhear)
             self._thread.start()
             stop = ready.result()
             stack.callback(self._thread.join, _TIME_TO_STOP)
@@ -109,6 +119,8 @@ class Harness:
 
     def script(self, *replies: Reply | Responder) -> None:
         """What the model answers to its next requests, one reply each."""
+        if self._is_real:
+            raise TypeError("A Harness with real_model=True takes no script.")
         self.model.script(*(self._guarded(reply) if callable(reply) else reply for reply in replies))
 
     def ask(
@@ -123,7 +135,7 @@ class Harness:
         claims = options.pop("claims", None)
         user = user or ("test-user" if claims else None)
         options.setdefault("thread_id", f"thread-{secrets.token_hex(4)}")
-        lasting = {name: options.get(name) for name in ("thread_id", "system", "metadata")}
+        lasting = {name: options.get(name) for name in ("agent", "thread_id", "system", "metadata")}
 
         async def start(stack: AsyncExitStack) -> client.Run:
             key = await self._backend.create_token(user, claims=claims) if user else self.key
@@ -155,17 +167,29 @@ class Harness:
             last = events[-1] if events else None
             raise AssertionError(f"The run has not ended in {self._timeout} s. Its last event was {last}.") from None
         self._complain(view, self.model.requests[known:])
-        return Outcome(view, events, requests + self.model.requests[known:], self, asked_as)
+        requests = requests + self.model.requests[known:]
+        told = {block["tool_use_id"]: block["content"] for request in requests for block in request.tool_results}
+        if self._is_real:
+            told = self._wait(self._results(view))
+        return Outcome(view, events, requests, self, asked_as, told)
+
+    async def _results(self, run: RunView) -> dict[str, Any]:
+        """By call, from the run's thread, since the requests to a real model are not seen."""
+        owner = Owner(_TENANT, run.user)
+        entries = await threads.history(self._store, owner.name(run.thread_id)) if run.thread_id else []
+        entries = await content.expand(self._store.db, owner.id, [one for one in entries if one.run == run.id])
+        return {result.id: result.content for result in of_kind(Returned, entries)}
 
     def _complain(self, run: RunView, requests: list[ModelRequest]) -> None:
         __tracebackhide__ = True
         failures, self._failures = self._failures, []
         if failures:
             raise failures[0]
-        # A refusal that the run recovered from is no fault, and nor is a script with no second try at the output.
-        is_excused = not run.error or run.error.reason == Reason.INVALID_OUTPUT
+        if run.error and run.error.reason == Reason.INVALID_OUTPUT:  # A script needs no second try at the output.
+            return
         for number, request in enumerate(requests, 1):
-            if request.refusal and not is_excused:
+            # A refusal that the run recovered from is no fault, unless a sub-agent's script ran out.
+            if request.refusal and (run.error or request.refusal.startswith(NO_REPLY)):
                 raise AssertionError(
                     f"The scripted model refused request {number}: {request.refusal}. Each model call takes one "
                     "reply from Harness.script, and the model is called again after tools have run.\n"
@@ -189,21 +213,23 @@ class Harness:
 
         return respond
 
-    def _overhear(self, _: WrappedLogger, __: str, line: EventDict) -> EventDict:
-        """The worker tells of an exception in the author's code only in its log."""
-        event = line.get("event")
-        if threading.current_thread() is not self._thread or event not in (_TOOL_FAILED, _RUN_FAILED):
-            return line
-        error = line["exc_info"] if isinstance(line["exc_info"], BaseException) else sys.exception()
-        assert error
-        if event == _TOOL_FAILED:
-            error.add_note(
-                f"Raised by the tool {line['tool']!r}. If the test means that, pass raise_tool_errors=False."
+    def _copy(self, agent: Agent) -> Agent:
+        """The agent as it is served here, with copies of its sub-agents. The author's own stays as it is."""
+        if agent not in self._copies:
+            self._copies[agent] = dataclasses.replace(
+                agent,
+                tools=[dataclasses.replace(t, agent=self._copy(t.agent)) if t.agent else t for t in agent.tools],
+                hooks=[_Witness(self._note_error), *agent.hooks],
+                lifespan=agent.lifespan if self._state is _USUAL else lambda: nullcontext(self._state),
             )
+        return self._copies[agent]
+
+    def _note_error(self, error: BaseException, tool: str | None) -> None:
+        if tool:
+            error.add_note(f"Raised by the tool {tool!r}. If the test means that, pass raise_tool_errors=False.")
             self.tool_errors.append(error)
-        if event == _RUN_FAILED or self._raise_tool_errors:
+        if self._raise_tool_errors or not tool:
             self._failures.append(error)
-        raise structlog.DropEvent
 
     def _live(self, settings: Settings, ready: "Future[Callable[[], object]]") -> None:
         try:
@@ -218,13 +244,12 @@ class Harness:
         with launch.listen("127.0.0.1", 0) as listener:
             self.url = f"http://127.0.0.1:{listener.getsockname()[1]}"
             gateway = launch.gateway(settings, listener, drain_seconds=0)
-            worker = launch.worker(
-                settings, [self._agent], max_runs=100, drain_seconds=0, scripted_model_url=self.model.url
-            )
-            async with asyncio.TaskGroup() as group:
+            model_url = None if self._is_real else self.model.url
+            worker = launch.worker(settings, self._agents, max_runs=100, drain_seconds=0, scripted_model_url=model_url)
+            async with Store(settings) as self._store, asyncio.TaskGroup() as group:
                 group.create_task(_until_stopped(worker, stop))
                 group.create_task(_until_stopped(gateway, stop))
-                self.key = await _open_for_business(settings)
+                self.key = await _open_for_business(self._store, len(self._copies))
                 async with Client(self.url, self.key) as self._backend:
                     ready.set_result(lambda: self._loop.call_soon_threadsafe(stop.set))
                     await stop.wait()
@@ -234,13 +259,18 @@ async def _until_stopped(service: launch.Service, stop: asyncio.Event) -> None:
     await service(stop)
 
 
-async def _open_for_business(settings: Settings) -> str:
-    """The key of a tenant with no limits to speak of, once the worker has published its agent."""
-    async with Store(settings) as store:
-        while not await fleet.agents(store.live):
-            await asyncio.sleep(0.005)
-        await tenants.set_limits(store, _TENANT, dict.fromkeys(Limits.__struct_fields__, _UNLIMITED))
-        return await credentials.create_key(store, _TENANT)
+async def _open_for_business(store: Store, agents: int) -> str:
+    """The key of a tenant with no limits to speak of, once the worker has published so many agents."""
+    while len(await fleet.agents(store.live)) < agents:
+        await asyncio.sleep(0.005)
+    await tenants.set_limits(store, _TENANT, dict.fromkeys(Limits.__struct_fields__, _UNLIMITED))
+    return await credentials.create_key(store, _TENANT)
+
+
+def _checked(agent: object) -> Agent:
+    if not isinstance(agent, Agent):
+        raise TypeError(f"A Harness takes an Agent, not {type(agent).__name__}.")
+    return agent
 
 
 @dataclass(frozen=True)
@@ -252,6 +282,7 @@ class Outcome:
     requests: list[ModelRequest] = field(repr=False)
     _harness: Harness = field(repr=False)
     _asked_as: dict[str, Any] = field(repr=False)
+    _told: dict[str, Any] = field(repr=False)
 
     @property
     def status(self) -> client.Status:
@@ -264,7 +295,7 @@ class Outcome:
     @property
     def output(self) -> Any:
         """An instance of the agent's `output` model, or None."""
-        model = self._harness._agent.output
+        model = next(agent.output for agent in self._harness._copies if agent.name.lower() == self.run.agent.lower())
         return model.model_validate_json(json.dumps(self.run.output)) if model and self.run.output is not None else None
 
     @property
@@ -283,8 +314,7 @@ class Outcome:
     @property
     def results(self) -> list[Any]:
         """What the model was told of each call, in order, whether or not the caller may see it."""
-        told = {block["tool_use_id"]: block["content"] for request in self.requests for block in request.tool_results}
-        return [told[call.id] for call in self.calls if call.id in told]
+        return [self._told[call.id] for call in self.calls if call.id in self._told]
 
     def approve(self) -> "Outcome":
         """Approve every pending call."""

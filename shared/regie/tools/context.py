@@ -5,9 +5,8 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from regie.wire.frontend import PostedContext
-
 from regie.tools.memory import Memory
+from regie.wire.frontend import PostedContext
 
 
 @dataclass(frozen=True, kw_only=True)

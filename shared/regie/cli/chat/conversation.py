@@ -6,14 +6,17 @@ import secrets
 import sys
 from collections.abc import Coroutine
 from contextlib import suppress
-from typing import Any
+from functools import partial
+from typing import Any, Literal
 
-from regie.cli.chat.keyboard import read_answer, read_line, unechoed
+from regie.cli.chat.keyboard import Typing, read_answer, read_line, unechoed
 from regie.cli.chat.screen import Screen
+from regie.cli.chat.steering import Steering
 from regie.cli.terminal import printable
 from regie.client import Client, ClientError, Decision, PendingCall, ProblemError, Run, approve, deny, supply
 from regie.errors import SetupError
 
+_KEYS = "Typing steers an answer, Ctrl-C stops it, Ctrl-D leaves."
 _RECALLED = 6
 _FIRST_CONTACT = 1
 """Seconds of patience, so that a wrong address is told at once."""
@@ -36,6 +39,8 @@ class Conversation:
     def __init__(self, client: Client, runner: asyncio.Runner, agent: str | None, thread: str) -> None:
         self._client, self._runner, self._agent, self._thread = client, runner, agent, thread
         self._screen = Screen()
+        self._steering = Steering(partial(self._start, if_busy="steer"), self._screen)
+        self._typing = Typing(self._steering.send)
         self._run: Run | None = None
         self.has_failed = False
 
@@ -46,7 +51,7 @@ class Conversation:
                 self._exchange(None)
             while True:
                 try:
-                    if message := read_line("\n> "):
+                    if message := read_line("\n> ", self._typing.take()):
                         self._exchange(message)
                 except KeyboardInterrupt:
                     self._screen.note("\nCtrl-D leaves the chat.")
@@ -61,7 +66,7 @@ class Conversation:
                 raise SetupError(printable(error)) from None
             thread = None
         self._client.patience = usual
-        self._screen.note(f"{self._client.url}, thread {self._thread}. Ctrl-C stops an answer, Ctrl-D leaves.")
+        self._screen.note(f"{self._client.url}, thread {self._thread}. {_KEYS}")
         if thread:
             self._agent = self._agent or thread.agent
             self._run = self._client.follow(thread.active_run.id) if thread.active_run else None
@@ -85,7 +90,7 @@ class Conversation:
             self._screen.note(str(error), "red")
 
     def _stream(self, first: Coroutine[Any, Any, object]) -> None:
-        with unechoed(), self._screen.drafting():
+        with unechoed(), self._screen.drafting(lambda: self._typing.line):
             try:
                 self._runner.run(self._show(first))
             except KeyboardInterrupt:
@@ -93,14 +98,21 @@ class Conversation:
 
     async def _show(self, first: Coroutine[Any, Any, object]) -> None:
         await first
-        if self._run:
-            async for event in self._run:
-                self._screen.show(event)
+        while self._run:
+            with self._typing.listening():
+                async for event in self._run:
+                    self._screen.show(event)
+            if not (following := await self._steering.run_after(self._run)):
+                return
+            self._run = following
 
     async def _begin(self, message: str | None) -> None:
         if message:
             self._run = None
-            self._run = await self._client.start(message, agent=self._agent, thread_id=self._thread)
+            self._run = await self._start(message, "enqueue")
+
+    async def _start(self, message: str, if_busy: Literal["enqueue", "steer"]) -> Run:
+        return await self._client.start(message, agent=self._agent, thread_id=self._thread, if_busy=if_busy)
 
     async def _stop(self) -> None:
         """A run whose id has not yet arrived has no viewer now, and stops at the end of its grace."""

@@ -1,7 +1,7 @@
 """What the chat shows. It all goes through `prose` or `plain`, so that no text of others can drive the terminal."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import msgspec
@@ -63,6 +63,7 @@ class Screen:
         self._sources: list[str] = []
         self._turn_is_shown = False
         """A server tool is reported in mid-turn, with the text before it."""
+        self._typed: Callable[[], str] = str
         self._spinner = Spinner("dots", style="dim")
 
     def note(self, text: str, style: str = "dim") -> None:
@@ -78,8 +79,9 @@ class Screen:
             self._report(event)
 
     @contextmanager
-    def drafting(self) -> Iterator[None]:
-        self._status = ""
+    def drafting(self, typed: Callable[[], str]) -> Iterator[None]:
+        """`typed` gives the line that the user is typing meanwhile."""
+        self._status, self._typed = "", typed
         try:
             with Live(self, console=self.console, transient=True, refresh_per_second=10):
                 yield
@@ -103,6 +105,8 @@ class Screen:
                 self._status = f"Queued, at place {position} ({reason})"
             case events.Progress(characters=int(characters)):
                 self._status = f"{characters} characters written"
+            case events.Progress(message=str(message), data={"agent": _, "run_id": _, **more}) if "turn" not in more:
+                self.note(f"  ↳ {brief(message)}")
             case events.Progress():
                 self._status = f"{event.name}: {brief(event.message or event.data or '')}"
             case events.Omitted():  # It is no part of the draft, and no reset takes it back.
@@ -122,6 +126,10 @@ class Screen:
                 outcome = "denied" if event.denied else "failed" if event.is_error else "done"
                 content = f": {brief(event.content)}" if event.content else ""
                 self.note(f"← {event.name} {outcome}{content}", "red" if event.is_error else "dim")
+            case events.Steer(blocked=str(why)):
+                self.note(f"A message was blocked: {why}", "red")
+            case events.Steer(text):
+                self.note(f"Steered: {brief(text)}", "yellow")
             case events.Result(output):
                 self.note(json.dumps(output, indent=2, ensure_ascii=False), "none")
             case events.FileMade():
@@ -145,9 +153,11 @@ class Screen:
             self.console.print(draft)
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
-        """As much of the draft's end as fits in the window, above a spinner."""
-        room = max(console.height - 3, 1)
+        """As much of the draft's end as fits in the window, above a spinner and the end of what is typed."""
+        room = max(console.height - 4, 1)
         for line in console.render_lines(self._draft(), options.update(height=None), pad=False)[-room:]:
             yield from (*line, Segment.line())
         self._spinner.update(text=plain(self._status or " "))
         yield self._spinner
+        if typed := self._typed():
+            yield plain(f"» {typed[-(console.width // 2 - 2) :]}".replace("\n", " "), "bold")
