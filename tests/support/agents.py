@@ -322,3 +322,16 @@ def read_page(ctx: Context) -> list:
 copilot = Agent("copilot", system=SYSTEM, tools=[read_page, list_files], frontend=True)
 guarded_copilot = Agent("guarded_copilot", tools=[read_page], hooks=[Redact()], frontend=True)
 guarded_extractor = Agent("guarded_extractor", output=Invoice, hooks=[Redact()])
+
+
+class Tell(Hooks):
+    def on_pause(self, run, ctx):
+        note(run.id, [run.status, ctx.claims, [call.name for call in run.pending]])
+
+    async def on_end(self, run, ctx):
+        note(run.id, [run.status, ctx.claims, run.error and run.error.reason])
+        if ctx.metadata.get("broken") and not (FOLDER / f"release-{run.id}").exists():
+            raise KeyError("DETAIL")
+
+
+told = Agent("told", tools=[gated, billing.as_tool()], hooks=[Tell()])

@@ -186,6 +186,8 @@ class Definition:
             public=agent.public,
             frontend=agent.frontend,
             screens_input=any(overridden(hooks, "on_input") for hooks in agent.hooks),
+            tells_pause=any(overridden(hooks, "on_pause") for hooks in agent.hooks),
+            tells_end=any(overridden(hooks, "on_end") for hooks in agent.hooks),
         )
 
 
