@@ -260,6 +260,26 @@ def list_files(ctx: Context) -> list:
     return [f"{file.name} {file.media_type} {file.size} {bool(file.id)}" for file in ctx.files]
 
 
+@tool
+def jot(line: str, ctx: Context, after: str = "") -> list:
+    """Add to a file from a plain function, maybe once the test releases it."""
+    if after:
+        asyncio.run(held(after))
+    try:
+        ctx.memory.append("/memories/log", line)
+    finally:
+        note(after, "tried")
+    return ctx.memory.list()
+
+
+async def recalled(ctx):
+    return await ctx.memory.read("/memories/log")
+
+
+keeper = Agent("Keeper", tools=[jot], memory=True, context=recalled, max_turns=40)
+diarist = Agent("diarist", memory=True, hooks=[Watch()])
+
+
 def changing_prompt(ctx):
     note(ctx.run_id, "asked")
     return f"For {ctx.claims.get('plan')}, as of {time.time()}."
@@ -291,4 +311,27 @@ guarded = Agent(
     hooks=[Watch(), Redact()],
     show_thinking=True,
 )
+
+
+@tool(show_result=True)
+def read_page(ctx: Context) -> list:
+    """Report what the page posted."""
+    return [{one.description: one.value for one in ctx.frontend_context}, ctx.frontend_state]
+
+
+copilot = Agent("copilot", system=SYSTEM, tools=[read_page, list_files], frontend=True)
+guarded_copilot = Agent("guarded_copilot", tools=[read_page], hooks=[Redact()], frontend=True)
 guarded_extractor = Agent("guarded_extractor", output=Invoice, hooks=[Redact()])
+
+
+class Tell(Hooks):
+    def on_pause(self, run, ctx):
+        note(run.id, [run.status, ctx.claims, [call.name for call in run.pending]])
+
+    async def on_end(self, run, ctx):
+        note(run.id, [run.status, ctx.claims, run.error and run.error.reason])
+        if ctx.metadata.get("broken") and not (FOLDER / f"release-{run.id}").exists():
+            raise KeyError("DETAIL")
+
+
+told = Agent("told", tools=[gated, billing.as_tool()], hooks=[Tell()])
