@@ -34,6 +34,7 @@ _ROUTERS = (
     short.router,
     short.event_source,
     threads.router,
+    threads.backends,
     files.router,
     memories.router,
     account.router,

@@ -54,8 +54,10 @@ def requests_at(victim):
         "title": "taken",
         "user": "ana",
         "decisions": [{"id": call_id, "approve": True}],
-        "messages": [message | {"content": "hi", "parts": [{"type": "text", "text": "hi"}]}],
+        "messages": [message | {"content": "hi", "text": "hi", "parts": [{"type": "text", "text": "hi"}]}],
         "runId": "r",
+        "feedback": {"score": 1},
+        "agent": "plain",
         **dict.fromkeys(("thread_id", "threadId", "id"), run["thread_id"]),
     }
     described = victim.api.get("/openapi.json").json()
@@ -143,6 +145,8 @@ def test_no_route_shows_or_changes_what_is_someone_elses(fleet, model, api, vict
             assert problem(response) == (404, "file_not_found"), path
         elif "{run_id}" in path:
             assert problem(response) == (404, "run_not_found"), path
+        elif response.status_code == 409:  # The stranger's own thread of that name, which the walk has made.
+            assert problem(response)[1] in ("thread_exists", "thread_busy"), path
         else:
             assert response.status_code in (200, 204, 403, 404), f"{path} was not reached: {response.text}"
     assert not any(SECRET in str(request.body) for request in model.requests)

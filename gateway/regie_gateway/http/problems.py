@@ -30,6 +30,7 @@ PROBLEMS = {
     "rewind_target_not_found": (404, "`rewind_to` is not a run of this thread."),
     "body_stalled": (408, "The rest of a large body did not come."),
     "thread_busy": (409, "The thread has an active run."),
+    "thread_exists": (409, "There is a thread with this id already. Delete it first, or choose another id."),
     "thread_has_other_agent": (409, "The thread belongs to another agent."),
     "run_not_waiting": (409, "The run has no pending calls."),
     "already_answered": (409, "These calls have been answered otherwise."),

@@ -11,6 +11,8 @@ from pydantic import (
     Discriminator,
     Field,
     StrictBool,
+    StrictFloat,
+    StrictInt,
     StringConstraints,
     Tag,
     model_validator,
@@ -23,6 +25,8 @@ MAX_NAME = 256
 MAX_BLOCKS = 200
 MAX_ATTRIBUTES_BYTES = 16 * 1024
 MAX_SYSTEM = 100_000
+MAX_IMPORTED = 10_000
+_EXPORTED = ("type", "id", "tenant", "created_at", "updated_at")
 _MAX_FIELDS = 32
 
 
@@ -175,8 +179,44 @@ class ChatRequest(Body):
     system: System | None = None
 
 
-class TitleRequest(Body):
-    title: TrimmedName
+class ThreadChange(Body):
+    title: TrimmedName | None = None
+    agent: TrimmedName | None = Field(default=None, description="From an API key only.")
+
+    @model_validator(mode="after")
+    def _changes_something(self) -> Self:
+        if not (self.title or self.agent):
+            raise ValueError("needs a title or an agent")
+        return self
+
+
+class ImportedMessage(BaseModel):
+    """Other fields, such as `regie export` writes, are ignored."""
+
+    role: Annotated[Literal["user", "assistant"], AnyCase]
+    text: str | None
+
+
+class ThreadImport(Body):
+    agent: TrimmedName
+    title: Annotated[str, StringConstraints(strip_whitespace=True, max_length=MAX_NAME)] | None = None
+    messages: list[ImportedMessage] = Field(max_length=MAX_IMPORTED, fail_fast=True)
+    user: TrimmedName | None = Field(default=None, description="If it is given, `Regie-User` has to be the same.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _as_exported(cls, value: Any) -> Any:
+        """A line of `regie export` is taken as it is."""
+        return {name: one for name, one in value.items() if name not in _EXPORTED} if isinstance(value, dict) else value
+
+
+class FeedbackRequest(Body):
+    score: Annotated[StrictInt | StrictFloat, Field(ge=-1e9, le=1e9)]
+    comment: str | None = Field(default=None, max_length=4000)
+
+
+class RunChange(Body):
+    feedback: FeedbackRequest | None = Field(description="It replaces any earlier one. Null removes it.")
 
 
 class TokenRequest(Body):

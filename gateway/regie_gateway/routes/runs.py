@@ -10,14 +10,14 @@ from regie.live import runs as live_runs
 from regie.live import viewers
 from regie.store import content, runs
 from regie.wire.states import Status
-from regie.wire.views import Page, RunView
+from regie.wire.views import Feedback, Page, RunView
 from regie_gateway.http import guard, throttle
 from regie_gateway.http.context import CurrentContext
 from regie_gateway.http.openapi import IN_MODE, RESUMES, STARTS, STREAM, answers
 from regie_gateway.http.paging import Paging
 from regie_gateway.http.problems import Problem
 from regie_gateway.http.replies import in_mode, reply, stream
-from regie_gateway.http.requests import ConfirmRequest, RunRequest, TrimmedName
+from regie_gateway.http.requests import ConfirmRequest, RunChange, RunRequest, TrimmedName
 from regie_gateway.relay.streaming import Dialect
 from regie_gateway.runs import reading
 from regie_gateway.runs.admission import start
@@ -67,6 +67,12 @@ async def get_run(run_id: str, context: CurrentContext) -> Response:
     if run.status is Status.QUEUED:
         view.queued = (await viewers.positions(context.live, [run.id]))[0].event() or UNSET
     return reply(view)
+
+
+@router.patch("/v1/runs/{run_id}", responses=answers(RunView))
+async def set_feedback(run_id: str, body: RunChange, context: CurrentContext) -> Response:
+    feedback = Feedback(body.feedback.score, body.feedback.comment) if body.feedback else None
+    return reply((await runs.set_feedback(context.store, await context.run(run_id), feedback)).view())
 
 
 @event_source.get("/v1/runs/{run_id}/events", responses=STREAM, response_class=Response, openapi_extra=RESUMES)

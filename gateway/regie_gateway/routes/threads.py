@@ -1,5 +1,6 @@
 """A caller's conversations."""
 
+import secrets
 from typing import Annotated
 
 from fastapi import Query, Response
@@ -10,7 +11,8 @@ from regie.db.threads import Thread
 from regie.live import runs as live_runs
 from regie.live import threads as live_threads
 from regie.live.records import Owner
-from regie.store import erasure, threads
+from regie.store import erasure, imports, threads
+from regie.wire.digests import digest
 from regie.wire.views import MessageView, Page, ThreadSummary, ThreadView
 from regie_gateway.http import guard
 from regie_gateway.http.context import CurrentContext, RequestContext
@@ -18,10 +20,11 @@ from regie_gateway.http.openapi import answers
 from regie_gateway.http.paging import NumberCursor, PageSize, Paging
 from regie_gateway.http.problems import Problem
 from regie_gateway.http.replies import reply
-from regie_gateway.http.requests import TitleRequest, TrimmedName
+from regie_gateway.http.requests import MAX_NAME, ThreadChange, ThreadImport, TrimmedName
 from regie_gateway.runs import reading
 
 router = guard.router("threads")
+backends = guard.router("threads", guard.Access.BACKENDS)
 
 
 class ThreadFilter(Paging):
@@ -69,10 +72,30 @@ async def get_thread(
 
 
 @router.patch("/v1/threads/{thread_id:name}", responses=answers(ThreadSummary))
-async def rename_thread(thread_id: str, body: TitleRequest, context: CurrentContext) -> Response:
-    thread = await _thread(context, thread_id)
-    await threads.rename(context.store, thread.thread, body.title)
-    return reply(thread._replace(title=body.title).summary())
+async def change_thread(thread_id: str, body: ThreadChange, context: CurrentContext) -> Response:
+    """Set its title, or hand it to another agent."""
+    thread, agent = await _thread(context, thread_id), None
+    if body.agent:
+        if not context.caller.is_backend:  # Its messages have passed only its present agent's hooks.
+            raise Problem("forbidden", "Only an API key may change a thread's agent.")
+        agent = (await context.gateway.catalogue.choose(body.agent, context.caller)).name
+    return reply((await threads.change(context.store, thread, title=body.title, agent=agent)).summary())
+
+
+@backends.put("/v1/threads/{thread_id:name}", responses=answers(ThreadSummary))
+async def import_thread(thread_id: str, body: ThreadImport, context: CurrentContext) -> Response:
+    """Make a new thread with these messages. With the same `Idempotency-Key` and body, it is safe to repeat."""
+    _refuse_user_in_query(context)
+    owner = context.caller.owner
+    if not 0 < len(thread_id) <= MAX_NAME:
+        raise Problem("invalid_request", f"A thread's id is 1 to {MAX_NAME} characters.")
+    if body.user not in (None, owner.user):
+        raise Problem("forbidden", "This is a user's thread. Name that user in the header Regie-User.")
+    agent = await context.gateway.catalogue.choose(body.agent, context.caller)
+    messages = [(message.role, message.text or "") for message in body.messages]
+    once = digest(context.idempotency_key or secrets.token_hex(), agent.name, body.title, messages)
+    thread = await imports.add_thread(context.store, owner, thread_id, agent.name, body.title, messages, once)
+    return reply(thread.summary())
 
 
 @router.delete("/v1/threads/{thread_id:name}", status_code=204)
@@ -82,9 +105,13 @@ async def delete_thread(thread_id: str, context: CurrentContext) -> Response:
     return Response(status_code=204)
 
 
-async def _thread(context: RequestContext, thread_id: str) -> Thread:
+def _refuse_user_in_query(context: RequestContext) -> None:
     if "user" in context.request.query_params:  # Ignoring it would reach another owner's thread of the same id.
         raise Problem("invalid_request", "user: only a listing takes it. Name the user in the header Regie-User.")
+
+
+async def _thread(context: RequestContext, thread_id: str) -> Thread:
+    _refuse_user_in_query(context)
     thread = await threads.get(context.store, context.caller.owner.name(thread_id))
     if not thread or not context.caller.may_use(thread.agent):
         raise Problem("thread_not_found")

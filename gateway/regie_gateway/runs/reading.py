@@ -4,11 +4,10 @@ from collections.abc import Sequence
 
 from regie.db import files
 from regie.store import content
-from regie.wire import media
-from regie.wire.history import Answer, Block, Entry, Question, Returned
+from regie.wire import media, transcript
+from regie.wire.history import Block, Entry, Question
 from regie.wire.views import MessageView
 from regie_gateway.http.context import RequestContext
-from regie_gateway.runs import transcript
 
 INLINE_BYTES = 24_000_000
 """The most of a chat's files that one reply holds: as much as one message may have."""
@@ -16,7 +15,7 @@ INLINE_BYTES = 24_000_000
 
 async def reserve(context: RequestContext, entries: Sequence[Entry], more: int = 0) -> None:
     """Wait for room for the large content that these entries show, and for so many more bytes."""
-    ids = [file_id for file_id in map(_stored_and_shown, entries) if file_id]
+    ids = [file_id for file_id in map(content.stored_and_shown, entries) if file_id]
     found = await files.get(context.store.db, ids) if ids else {}
     await context.share.reserve(more + sum(file.size for file in found.values()))
 
@@ -25,7 +24,7 @@ async def messages(context: RequestContext, entries: Sequence[Entry]) -> list[Me
     """The entries as messages. No result is loaded that the caller does not see."""
     whole, owner = list(entries), context.caller.owner.id
     for place, entry in enumerate(entries):
-        if _stored_and_shown(entry):
+        if content.stored_and_shown(entry):
             async with context.share.turn():
                 (whole[place],) = await content.expand(context.store.db, owner, [entry])
     return transcript.messages(whole)
@@ -55,12 +54,6 @@ async def _inline(context: RequestContext, run_id: str, block: Block) -> Block:
     async with context.share.turn():
         (question,), _ = await content.inline(context.store.db, context.caller.owner.id, [Question(run_id, [block])])
     return question.content[0]
-
-
-def _stored_and_shown(entry: Entry) -> str | None:
-    return (
-        entry.stored if isinstance(entry, Question | Answer) or (isinstance(entry, Returned) and entry.shown) else None
-    )
 
 
 def _may_have_files(entry: Entry) -> bool:

@@ -34,6 +34,7 @@ def _time(given: str) -> datetime:
 Time = Annotated[datetime | None, typer.Option(parser=_time, metavar="WHEN", help="An age (15m), or a time in UTC.")]
 ThreadId = Annotated[str | None, typer.Option("--thread", metavar="ID")]
 Metadata = Annotated[list[str] | None, typer.Option(metavar="KEY=VALUE", help="May be given several times.")]
+Score = Annotated[float | None, typer.Option(metavar="N", help="A bound on the score of a run's feedback.")]
 
 
 @app.command("list")
@@ -47,11 +48,13 @@ def list_runs(
     metadata: Metadata = None,
     since: Time = None,
     until: Time = None,
+    min_score: Score = None,
+    max_score: Score = None,
     limit: Annotated[int, typer.Option(min=1, metavar="N")] = 20,
     json: Json = False,
 ) -> None:
     """List runs, newest first."""
-    selection = _selection(context)
+    selection = selection_of(context)
     found = with_store(lambda store: _newest(store, selection, limit))
     if json:
         print_json(found)
@@ -90,7 +93,7 @@ def cancel(
     """Cancel the runs that are named, or all that match the filters and have not ended."""
     from regie.store import operators
 
-    selection = _selection(context)
+    selection = selection_of(context)
     if [bool(runs), not selection.is_everything, everything].count(True) != 1:
         raise typer.BadParameter("give one of these: runs' ids, filters, or --all")
     count = with_store(
@@ -99,7 +102,7 @@ def cancel(
     print(f"Cancelled {count} {'run' if count == 1 else 'runs'}.")
 
 
-def _selection(context: typer.Context) -> "Selection":
+def selection_of(context: typer.Context) -> "Selection":
     from pydantic import ValidationError
 
     from regie.store.operators import Selection
@@ -108,7 +111,7 @@ def _selection(context: typer.Context) -> "Selection":
         return Selection.model_validate({name: value for name, value in context.params.items() if value is not None})
     except ValidationError as invalid:
         fault = invalid.errors()[0]
-        option = f"--{fault['loc'][0]}".removesuffix("_id") if fault["loc"] else None
+        option = f"--{fault['loc'][0]}".removesuffix("_id").replace("_", "-") if fault["loc"] else None
         raise typer.BadParameter(fault["msg"].removeprefix("Value error, "), param_hint=option) from None
 
 
@@ -141,6 +144,7 @@ def _print_report(report: "RunReport") -> None:
         "tokens": f"{usage.input_tokens} in, {usage.output_tokens} out, "
         f"{usage.cache_read_input_tokens} cache read, {usage.cache_creation_input_tokens} cache write",
         "cost": _cost(run),
+        "feedback": run.feedback and f"{run.feedback.score} {run.feedback.comment or ''}",
     }
     for name, fact in facts.items():
         if fact:

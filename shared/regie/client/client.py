@@ -81,6 +81,27 @@ class Client:
     async def get_run(self, run_id: str) -> RunView:
         return view(await self._transport.send("GET", run_path(run_id)), RunView)
 
+    async def set_feedback(self, run_id: str, score: float | None, comment: str | None = None) -> RunView:
+        """Rate a run. A score of None removes its feedback."""
+        body = {"feedback": None if score is None else {"score": score, "comment": comment}}
+        return view(await self._transport.send("PATCH", run_path(run_id), body), RunView)
+
+    async def import_thread(
+        self, thread_id: str, messages: Sequence[Mapping[str, Any]], *, agent: str, title: str | None = None
+    ) -> ThreadSummary:
+        """Make a new thread of messages that each have a `role` and a `text`."""
+        body, once = (
+            {"agent": agent, "title": title, "messages": messages},
+            {b"idempotency-key": secrets.token_hex(16).encode()},
+        )
+        return view(await self._transport.send("PUT", thread_path(thread_id), body, once), ThreadSummary)
+
+    async def update_thread(
+        self, thread_id: str, *, title: str | None = None, agent: str | None = None
+    ) -> ThreadSummary:
+        body = {"title": title, "agent": agent}
+        return view(await self._transport.send("PATCH", thread_path(thread_id), body), ThreadSummary)
+
     async def get_thread(self, thread_id: str, *, limit: int | None = None, cursor: str | None = None) -> ThreadView:
         """A thread with all its messages or, given a `limit`, the newest ones."""
         path = with_query(thread_path(thread_id), limit=limit, cursor=cursor)

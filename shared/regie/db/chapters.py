@@ -51,6 +51,12 @@ async def newest(database: Database, thread: str, until_us: int | None, limit: i
     return _chapters(await database.read(query.order_by(chapters.c.created_us.desc()).limit(limit), {"thread": thread}))
 
 
+async def oldest(database: Database, thread: str, after_us: int, limit: int) -> list[Chapter]:
+    """A thread's first chapters after that moment, in order."""
+    query = _OF_THREAD.where(chapters.c.created_us > after_us).order_by(chapters.c.created_us).limit(limit)
+    return _chapters(await database.read(query, {"thread": thread}))
+
+
 async def of_run(database: Database, run_id: str) -> Chapter | None:
     return next(iter(_chapters(await database.read(_CHAPTERS.where(chapters.c.run_id == run_id)))), None)
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 from msgspec.structs import replace
-from sqlalchemy import Select, bindparam, delete, exists, false, or_, select
+from sqlalchemy import Select, bindparam, delete, exists, false, or_, select, update
 
 from regie.db import Database, Row, Transaction, cursors
 from regie.db.cursors import Cursor
@@ -27,6 +27,7 @@ _FIXED = {
     "root": "root_id",
     "created_us": "created_at",
     "metadata_json": "metadata",
+    "feedback_json": "feedback",  # Only `set_feedback` changes it.
 }
 _CHANGING = {
     **{name: name for name in (*TOKEN_COUNTS, "background", "status", "stop_reason", "error", "estimated", "retries")},
@@ -62,6 +63,9 @@ class Filter:
     metadata: Sequence[tuple[str, str]] = ()
     since_us: int | None = None
     until_us: int | None = None
+    has_feedback: bool | None = None
+    min_score: float | None = None
+    max_score: float | None = None
 
 
 async def get(database: Database, run_id: str) -> tuple[Run, list[Milestone]] | None:
@@ -91,6 +95,14 @@ async def save(transaction: Transaction, snapshots: Sequence[Snapshot], known: C
     await upsert(transaction, runs, rows, replace=(*_CHANGING.values(), *_TIMES.values(), "timeline", "brief"))
     labelled = (run for run, *_ in snapshots if run.id not in known or run.status in _RARE_ENDS)
     await upsert(transaction, labels, [row for run in labelled for row in _label_rows(run)], replace=("traits",))
+
+
+async def set_feedback(transaction: Transaction, run_id: str, feedback_json: str | None, score: float | None) -> None:
+    await transaction.execute(update(runs).where(runs.c.id == run_id).values(feedback=feedback_json, score=score))
+
+
+def matching_ids(wanted: Filter) -> Select[*tuple[Any, ...]]:
+    return _matching(wanted, select(runs.c.id))[0]
 
 
 async def all_ids(database: Database, wanted: Filter, at_once: int) -> AsyncIterator[list[str]]:
@@ -164,6 +176,12 @@ def _matching(wanted: Filter, query: Select[*tuple[Any, ...]]) -> tuple[Select[*
         runs.c.parent_id: wanted.parent_id,
     }
     query = query.where(*(column == value for column, value in conditions.items() if value is not None))
+    if wanted.has_feedback is not None:
+        query = query.where(runs.c.score.is_not(None) if wanted.has_feedback else runs.c.score.is_(None))
+    if wanted.min_score is not None:
+        query = query.where(runs.c.score >= wanted.min_score)
+    if wanted.max_score is not None:
+        query = query.where(runs.c.score <= wanted.max_score)
     if wanted.roots_only:
         query = query.where(runs.c.parent_id.is_(None))
     if wanted.agents is not None:

@@ -11,6 +11,7 @@ from sqlalchemy import (
     Boolean,
     Column,
     Date,
+    Double,
     ForeignKey,
     Index,
     Integer,
@@ -128,6 +129,8 @@ runs = Table(
     _column("metadata", Text),
     _column("pending", Text),
     _column("decisions", Text),
+    _column("feedback", Text, nullable=True),
+    _column("score", Double, nullable=True),
     _column("timeline", Text),
     _column("output", Text),
     _column("text", AnyText),
@@ -144,6 +147,7 @@ runs = Table(
     _partial("regie_runs_by_thread", "thread_id", "tenant", "created_at", where="thread_id IS NOT NULL"),
     _partial("regie_runs_to_expire", "ended_at", where="thread_id IS NULL"),
     _partial("regie_runs_by_parent", "parent_id", "created_at", where="parent_id IS NOT NULL"),
+    _partial("regie_runs_with_feedback", "tenant", "created_at", where="score IS NOT NULL"),
     _partial("regie_runs_by_root", "root_id", where="root_id IS NOT NULL"),
 )
 

@@ -1,6 +1,6 @@
 """Threads: whose they are, their agent and their title. `chapters.py` has their history."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from sqlalchemy import bindparam, delete, exists, func, select, update
@@ -8,8 +8,9 @@ from sqlalchemy import bindparam, delete, exists, func, select, update
 from regie.db import Database, Row, Transaction, cursors, storage
 from regie.db.cursors import Cursor
 from regie.db.lookups import Lookup
+from regie.db.runs import Filter, matching_ids
 from regie.db.tables import runs, threads
-from regie.db.upserts import upsert
+from regie.db.upserts import insert_new, upsert
 from regie.live.records import Owner, Run
 from regie.wire.views import ThreadSummary, moment
 
@@ -51,6 +52,7 @@ class Entrance(NamedTuple):
 
 _THREADS = select(*(threads.c[name] for name in Thread._fields))
 _ONE = threads.c.thread == bindparam("thread")
+_ITS_RUNS = runs.c.thread_id == threads.c.thread_id, runs.c.tenant == threads.c.tenant, runs.c.owner == threads.c.owner
 _GET = Lookup(_THREADS.where(_ONE))
 _ENTRANCE = Lookup(
     storage.QUOTA.add_columns(
@@ -80,14 +82,34 @@ async def page(
     return list(map(_thread, rows)), following
 
 
+async def matching(database: Database, wanted: Filter, after: str, limit: int) -> list[Thread]:
+    """Threads by their keys: those in use within the filter's times, and with a run that meets the rest of it."""
+    equal = {"tenant": wanted.tenant, "owner": wanted.owner and wanted.owner.id, "thread_id": wanted.thread_id}
+    query = _THREADS.where(threads.c.thread > after, *(threads.c[name] == one for name, one in equal.items() if one))
+    if wanted.agents is not None:
+        query = query.where(threads.c.agent.in_(wanted.agents))
+    if wanted.since_us is not None:
+        query = query.where(threads.c.updated_at >= wanted.since_us)
+    if wanted.until_us is not None:
+        query = query.where(threads.c.created_at < wanted.until_us)
+    if wanted.status or wanted.metadata or (wanted.min_score, wanted.max_score) != (None, None):
+        query = query.where(matching_ids(wanted).where(*_ITS_RUNS).exists())
+    return list(map(_thread, await database.read(query.order_by(threads.c.thread).limit(limit))))
+
+
 async def save(transaction: Transaction, used: Sequence[Thread]) -> None:
     """Store new threads, and note when the others were used. One with no title takes the first that comes."""
     rows = [thread._asdict() | {"title": thread.title or None} for thread in used]
     await upsert(transaction, threads, rows, greater=("updated_at",), fill=("title",))
 
 
-async def rename(transaction: Transaction, thread: str, title: str) -> None:
-    await transaction.execute(update(threads).where(threads.c.thread == thread).values(title=title))
+async def add(transaction: Transaction, thread: Thread) -> bool:
+    """Returns whether it is new, and so was stored."""
+    return await insert_new(transaction, threads, thread._asdict() | {"title": thread.title or None})
+
+
+async def change(transaction: Transaction, thread: str, values: Mapping[str, str]) -> None:
+    await transaction.execute(update(threads).where(threads.c.thread == thread).values(**values))
 
 
 async def existing(transaction: Transaction, names: Collection[str]) -> Sequence[str]:
@@ -100,8 +122,7 @@ async def of_owner(transaction: Transaction, owner: str, limit: int) -> list[Thr
 
 async def idle(transaction: Transaction, since_us: int, limit: int) -> list[Thread]:
     """Threads that have not been used since then, and have no unended run."""
-    theirs = runs.c.thread_id == threads.c.thread_id, runs.c.tenant == threads.c.tenant, runs.c.owner == threads.c.owner
-    query = _THREADS.where(threads.c.updated_at < since_us, ~exists().where(*theirs, runs.c.ended_at.is_(None)))
+    query = _THREADS.where(threads.c.updated_at < since_us, ~exists().where(*_ITS_RUNS, runs.c.ended_at.is_(None)))
     return list(map(_thread, await transaction.execute(query.order_by(threads.c.updated_at).limit(limit))))
 
 

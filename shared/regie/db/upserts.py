@@ -27,6 +27,12 @@ async def upsert(
         await transaction.execute(_statement(transaction.dialect.name, table, replace, add, greater, fill), rows)
 
 
+async def insert_new(transaction: Transaction, table: Table, row: Mapping[str, Any]) -> bool:
+    """Insert a row unless its key is taken. Returns whether it did."""
+    statement = _statement(transaction.dialect.name, table, (), (), (), ()).returning(*table.primary_key)
+    return (await transaction.execute(statement, row)).first() is not None
+
+
 @functools.cache
 def _statement(dialect: str, table: Table, replace: Columns, add: Columns, greater: Columns, fill: Columns) -> Insert:
     insert = (postgresql if dialect == "postgresql" else sqlite).insert(table)

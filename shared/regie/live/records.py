@@ -15,7 +15,7 @@ from regie.wire.digests import digest
 from regie.wire.events import Error, PendingCall, Usage
 from regie.wire.reasons import Reason
 from regie.wire.states import Status
-from regie.wire.views import DecisionView, RunView, moment
+from regie.wire.views import DecisionView, Feedback, RunView, moment
 
 NANO = 10**9
 """Money is counted in whole nanodollars."""
@@ -247,6 +247,7 @@ class Run(Tokens, frozen=True, kw_only=True, omit_defaults=True):
     """The run begun by a steering message that came too late for it."""
     estimated: bool = False
     output_json: str = "null"
+    feedback_json: str | None = None
     text: str = ""
     """The text of its finished turns. In Redis it has a key of its own."""
 
@@ -299,6 +300,7 @@ class Run(Tokens, frozen=True, kw_only=True, omit_defaults=True):
             created_at=moment(self.created_us / 1000),
             started_at=moment(self.started) if self.started else None,
             ended_at=moment(self.ended) if self.ended else None,
+            feedback=msgspec.json.decode(self.feedback_json, type=Feedback) if self.feedback_json else None,
             next_run_id=self.next_run or UNSET,
         )
 

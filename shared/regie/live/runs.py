@@ -109,6 +109,12 @@ async def cancel(live: Live, run_ids: Sequence[str]) -> int:
     return total
 
 
+async def set_feedback(live: Live, run_id: str, feedback_json: str | None) -> None:
+    await live.script(
+        "set_feedback", {"run": run_id} | ({"feedback_json": feedback_json} if feedback_json else {}), bool
+    )
+
+
 async def forget(live: Live, lost: Sequence[Run]) -> None:
     """Have runs whose records are gone count against no limit."""
     await live.pipeline(

@@ -23,6 +23,10 @@ async def agent_of(live: Live, thread: str) -> str | None:
     return agent.decode() if agent else None
 
 
+async def forget_agent(live: Live, thread: str) -> None:
+    await live.command("HDEL", live.keys.thread(thread), "agent")
+
+
 async def last_used_us(live: Live, thread: str) -> int:
     """When the thread's newest run was created; 0 if that was archived a while ago."""
     return int(await live.command("HGET", live.keys.thread(thread), "last_us") or 0)

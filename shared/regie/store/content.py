@@ -127,6 +127,17 @@ async def _expand(database: Database, owner: str, entry: E) -> E:
     return replace(entry, **{name: msgspec.json.decode(found[1]) if found else gone, "stored": None})
 
 
+def stored_and_shown(entry: Entry) -> str | None:
+    """The file with the entry's content, if it has one that callers see."""
+    return (
+        entry.stored if isinstance(entry, Question | Answer) or (isinstance(entry, Returned) and entry.shown) else None
+    )
+
+
+async def expand_shown(database: Database, owner: str, entries: Iterable[E]) -> list[E]:
+    return [await _expand(database, owner, entry) if stored_and_shown(entry) else entry for entry in entries]
+
+
 async def expand_frontend(database: Database, owner: str, question: Question) -> Question:
     """The question with what `shrink` took from its `frontend`."""
     if not question.frontend or not question.frontend.stored:

@@ -46,7 +46,7 @@ class Selection(runs.Criteria):
 
     @property
     def is_everything(self) -> bool:
-        return not any(getattr(self, name) for name in Selection.model_fields)
+        return all(getattr(self, name) in (None, []) for name in Selection.model_fields)
 
 
 class MilestoneView(Struct):
@@ -67,7 +67,7 @@ class RunReport(Struct):
 
 
 async def find(store: Store, selection: Selection, limit: int, cursor: str | None = None) -> Page[RunView]:
-    return await runs.page(store, await _filter(store, selection), limit, cursor)
+    return await runs.page(store, await as_filter(store, selection), limit, cursor)
 
 
 async def report(store: Store, run_id: str) -> RunReport:
@@ -88,7 +88,7 @@ async def cancel(store: Store, run_ids: Sequence[str]) -> int:
 
 async def cancel_selected(store: Store, selection: Selection) -> int:
     """Cancel every match that has not ended, and return how many. Runs that are admitted meanwhile are left alone."""
-    wanted, now_us = await _filter(store, selection), (await store.live.now() + 1) * 1000
+    wanted, now_us = await as_filter(store, selection), (await store.live.now() + 1) * 1000
     wanted = dataclasses.replace(wanted, until_us=now_us if wanted.until_us is None else min(wanted.until_us, now_us))
     total = 0
     while cancelled := await _cancel_round(store, wanted):  # A run that changes its status can be missed by one round.
@@ -115,7 +115,7 @@ async def _cancel_round(store: Store, wanted: Filter) -> int:
     return cancelled
 
 
-async def _filter(store: Store, selection: Selection) -> Filter:
+async def as_filter(store: Store, selection: Selection) -> Filter:
     tenant = selection.tenant and await _tenant(store, selection.tenant)
     return selection.filter(tenant, selection.user, [await _agent(store, selection.agent)] if selection.agent else None)
 

@@ -5,7 +5,8 @@ from collections.abc import Collection
 from datetime import datetime
 from typing import Annotated
 
-from pydantic import AfterValidator, BaseModel, Field, StringConstraints
+from msgspec.structs import replace
+from pydantic import AfterValidator, BaseModel, Field, FiniteFloat, StringConstraints
 
 from regie.db import chapters, runs
 from regie.db.columns import microseconds
@@ -15,9 +16,10 @@ from regie.live import runs as live_runs
 from regie.live.records import Milestone, Owner, Run
 from regie.settings import AnyCase
 from regie.store import Store, lost
+from regie.wire import jsontext
 from regie.wire.history import Question
 from regie.wire.states import Status
-from regie.wire.views import Page, RunView
+from regie.wire.views import Feedback, Page, RunView
 
 _LATEST_US = microseconds(datetime.max)
 _ESCAPED = re.compile(r"\\([\\=])")
@@ -47,6 +49,9 @@ class Criteria(BaseModel):
     )
     since: datetime | None = Field(default=None, description="Created at or after this; UTC unless it says otherwise.")
     until: datetime | None = Field(default=None, description="Created before this.")
+    feedback: bool | None = Field(default=None, description="Whether it has any.")
+    min_score: FiniteFloat | None = None
+    max_score: FiniteFloat | None = None
 
     def filter(self, tenant: str | None, user: str | None, agents: Collection[str] | None) -> runs.Filter:
         since_us, until_us = (_microseconds(when) if when else None for when in (self.since, self.until))
@@ -60,6 +65,9 @@ class Criteria(BaseModel):
             metadata=list(map(_pair, self.metadata)),
             since_us=since_us,
             until_us=until_us,
+            has_feedback=self.feedback,
+            min_score=self.min_score,
+            max_score=self.max_score,
         )
 
 
@@ -85,6 +93,16 @@ async def page(store: Store, wanted: runs.Filter, limit: int, cursor: str | None
     await store.archiver.catch_up()
     found, following = await runs.page(store.db, wanted, limit, Cursor.parse(cursor))
     return Page([run.view() for run in found], following and str(following))
+
+
+async def set_feedback(store: Store, run: Run, feedback: Feedback | None) -> Run:
+    """Redis is written while the row is locked, so that both keep the same one of two that race."""
+    as_json = jsontext.dumps(feedback) if feedback else None
+    await store.archiver.catch_up()
+    async with store.db.transaction() as transaction:
+        await runs.set_feedback(transaction, run.id, as_json, feedback.score if feedback else None)
+        await live_runs.set_feedback(store.live, run.id, as_json)
+    return replace(run, feedback_json=as_json)
 
 
 async def agent_names(store: Store, given: Collection[str]) -> list[str]:

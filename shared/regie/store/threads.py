@@ -7,7 +7,7 @@ from regie.db.cursors import Cursor
 from regie.db.threads import Thread
 from regie.live import runs as live_runs
 from regie.live import threads as live_threads
-from regie.live.records import Owner
+from regie.live.records import Owner, Refusal, RefusedError
 from regie.store import Store
 from regie.wire.history import Chapter, Entry, assemble
 from regie.wire.views import Page, ThreadSummary
@@ -36,9 +36,16 @@ async def page(
     return Page([thread.summary() for thread in found], following and str(following))
 
 
-async def rename(store: Store, thread: str, title: str) -> None:
+async def change(store: Store, thread: Thread, *, title: str | None, agent: str | None) -> Thread:
+    """Raises RefusedError for another agent while the thread has a run."""
+    if agent not in (None, thread.agent) and await live_threads.active_run(store.live, thread.thread):
+        raise RefusedError(Refusal("thread_busy"))
+    values = {name: value for name, value in (("title", title), ("agent", agent)) if value}
     async with store.db.transaction() as transaction:
-        await threads.rename(transaction, thread, title)
+        await threads.change(transaction, thread.thread, values)
+    if agent:
+        await live_threads.forget_agent(store.live, thread.thread)
+    return thread._replace(title=title or thread.title, agent=agent or thread.agent)
 
 
 async def history(store: Store, thread: str, unarchived: list[Chapter] | None = None) -> list[Entry]:

@@ -26,6 +26,8 @@ THINKING = frozenset({"thinking", "redacted_thinking"})
 PAUSED = frozenset({"pause_turn", "compaction"})
 """Stop reasons after which the answer is sent back as it is, to be continued."""
 CUT_SHORT = frozenset({"max_tokens", "model_context_window_exceeded"})
+IMPORTED = "imported"
+"""The stop reason of an answer that no run made."""
 COMPACTION = frozenset({"compaction"})
 SERVER_CALLS = frozenset({"server_tool_use", "mcp_tool_use"})
 _TITLE_LENGTH = 80

@@ -33,6 +33,11 @@ class DecisionView(Struct):
     at: datetime
 
 
+class Feedback(Struct):
+    score: int | float
+    comment: str | None = None
+
+
 class RunView(Struct, kw_only=True):
     """`text` is that of the turns that have ended.
 
@@ -58,6 +63,7 @@ class RunView(Struct, kw_only=True):
     created_at: datetime
     started_at: datetime | None
     ended_at: datetime | None
+    feedback: Feedback | None = None
     input: list[Block] | UnsetType = UNSET
     queued: Queued | UnsetType = UNSET
     next_run_id: str | UnsetType = UNSET

@@ -37,6 +37,7 @@ NOT_RUN = "The call did not run, because the run was stopped first."
 OUTCOME_UNKNOWN = "The call was started and then interrupted, so its outcome is unknown: it may have taken effect."
 TRIMMED = "[The oldest messages of this conversation are left out, because it is too long.]"
 SUMMARISED = "[The conversation so far is in the summary that follows.]"
+UNPROMPTED = "[You began this conversation.]"
 CONTAINER_EXPIRED = "[The container in which your code ran has expired, and its files are gone.]"
 UNREADABLE = "[A part of the conversation is missing here, because the server cannot read it.]"
 WITHHELD = "The call ended, and need not be made again, but its result could not be sent to you."
@@ -83,6 +84,8 @@ def build_messages(
         lacks_context = context is None and answer.run in compacted and moment.calls
         if lacks_context and (context := _context_to_repeat(happened[began : place + 1])):
             _say(messages, "user", [text_block(context)])
+    if messages and messages[0]["role"] == "assistant":  # As an imported thread may.
+        messages.insert(0, {"role": "user", "content": [text_block(UNPROMPTED)]})
     return messages
 
 

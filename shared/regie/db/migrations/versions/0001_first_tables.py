@@ -111,6 +111,8 @@ def upgrade() -> None:
         sa.Column("metadata", sa.Text(), nullable=False),
         sa.Column("pending", sa.Text(), nullable=False),
         sa.Column("decisions", sa.Text(), nullable=False),
+        sa.Column("feedback", sa.Text(), nullable=True),
+        sa.Column("score", sa.Double(), nullable=True),
         sa.Column("timeline", sa.Text(), nullable=False),
         sa.Column("output", sa.Text(), nullable=False),
         sa.Column("text", TEXT, nullable=False),
@@ -138,6 +140,10 @@ def upgrade() -> None:
         ["ended_at"],
         postgresql_where=sa.text("thread_id IS NULL"),
         sqlite_where=sa.text("thread_id IS NULL"),
+    )
+    scored = sa.text("score IS NOT NULL")
+    op.create_index(
+        "regie_runs_with_feedback", "regie_runs", ["tenant", "created_at"], postgresql_where=scored, sqlite_where=scored
     )
     for name, indexed in (("parent", ["parent_id", "created_at"]), ("root", ["root_id"])):
         has_one = sa.text(f"{name}_id IS NOT NULL")

@@ -7,6 +7,7 @@ import msgspec
 
 from regie.wire.events import Omitted
 from regie.wire.history import (
+    IMPORTED,
     SERVER_CALLS,
     Block,
     Entry,
@@ -32,15 +33,17 @@ def messages(entries: Iterable[Entry]) -> list[MessageView]:
     server_calls: dict[str, str] = {}
 
     def answer_of(run: str) -> MessageView:
-        if views[-1].role != "assistant":
+        if not views or (views[-1].role, views[-1].run_id) != ("assistant", run):
             views.append(MessageView("assistant", run, []))
         return views[-1]
 
     for moment in list(moments(entries)):
         match moment:
-            case Question():
+            case Question() if moment.content:
                 views.append(MessageView("user", moment.run, moment.content, label=moment.label or moment.steer))
-            case Exchange() if blocks := list(_visible(moment, server_calls)):
+            case Exchange() if (
+                blocks := list(_visible(moment, server_calls))
+            ) or moment.answer.stop_reason == IMPORTED:
                 answer_of(moment.answer.run).content += blocks
             case Partial():
                 answer_of(moment.run).content.append({"type": "text", "text": moment.text})
