@@ -1,7 +1,7 @@
 """A researcher that sends five scouts out at once, each a run of its own. Its library is made-up sample data.
 
 regie dev examples/researcher.py
-regie chat        # then: Scout the library on Solar
+regie chat        # then: Scout the library on solar
 """
 
 from pydantic import BaseModel, Field

@@ -19,7 +19,8 @@ def program(page):
 def agent_named(name):
     (source,) = [
         one
-        for one in snippets("README.md", "python") + snippets("docs/agents.md", "python")
+        for page in ("README.md", "docs/agents.md", "docs/memory.md")
+        for one in snippets(page, "python")
         if f"{name} = Agent(" in one
     ]
     names = {"__name__": "page"}
@@ -40,6 +41,7 @@ def agent_named(name):
         ("analyst", [Call("build_report"), "Done."], ["The report is ready."]),
         ("extractor", ['{"vendor": "Acme", "total": 3}'], []),
         ("helper", [Call("add", a=1, b=2), "Done."], [[{"type": "text", "text": "3"}]]),
+        ("cook", [Call("note_allergy", food="nuts"), "Done."], ["Noted."]),
         ("researcher", ["Done."], []),
     ],
 )

@@ -12,7 +12,7 @@ EXAMPLES = ROOT / "examples"
     [
         ("support.py", "Refund order 1001\ny\n", "Refunded $39.00."),
         ("copilot.py", "Ask billing to refund invoice 501\ny\n", "Refunded $120.00."),
-        ("researcher.py", "Scout the library on Solar\n", "scout calls search_library"),
+        ("researcher.py", "Scout the library on solar\n", "scout calls search_library"),
         ("extractor.py", "Invoice from Sample Supplies for 3 reams\n", '"vendor": "Sample Supplies"'),
     ],
 )
