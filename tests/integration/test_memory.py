@@ -158,3 +158,8 @@ def test_the_files_are_bounded_in_number(do, api, fleet):
     fleet.in_store(fill)
     told = do(create(A), create("/memories/b"), memory("str_replace", A, old_str="x", new_str="y"))
     assert [one.startswith("!") for one in told] == [False, True, False] and "256 files" in told[1]
+
+
+def test_a_hook_reaches_it_after_the_runs_end(api):
+    api.ask("Hello", agent="diarist", metadata={"keep": True})
+    assert eventually(lambda: kept(api)) == {"/memories/last": "OK."}

@@ -276,8 +276,14 @@ async def recalled(ctx):
     return await ctx.memory.read("/memories/log")
 
 
+class Diary(Hooks):
+    def on_end(self, run, ctx):
+        if ctx.metadata:
+            ctx.memory.write("/memories/last", run.text)
+
+
 keeper = Agent("Keeper", tools=[jot], memory=True, context=recalled, max_turns=40)
-diarist = Agent("diarist", memory=True, hooks=[Watch()])
+diarist = Agent("diarist", memory=True, hooks=[Watch(), Diary()])
 
 
 def changing_prompt(ctx):

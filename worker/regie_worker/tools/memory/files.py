@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Collection, Coroutine
 from typing import Any, TypeVar
 
 from regie import ToolError
-from regie.db import storage
+from regie.db import Transaction, runs, storage
 from regie.db.memories import Folder, LockedFolder
 from regie.live import runs as live_runs
 from regie.live.records import Owner, RefusedError, Run
@@ -14,6 +14,7 @@ from regie.store import Store
 from regie.tools.memory import Memory
 from regie.wire import jsontext, memory_paths
 from regie.wire.memory_paths import ROOT
+from regie.wire.views import RunView
 
 T = TypeVar("T")
 
@@ -22,7 +23,7 @@ _UNKNOWN = "The database went away as this edit was saved, so its outcome is unk
 
 
 class RunMemory(Memory):
-    def __init__(self, store: Store, run: Run) -> None:
+    def __init__(self, store: Store, run: Run | RunView) -> None:
         self._store, self._run_id, self._whose = store, run.id, (Owner(run.tenant, run.user), run.agent)
         self._loop = asyncio.get_running_loop()
 
@@ -61,8 +62,7 @@ class RunMemory(Memory):
         (owner, agent), is_committing = self._whose, False
         try:
             async with self._store.db.transaction() as transaction, storage.locked(transaction, owner.tenant):
-                # An erasure takes the run from Redis and then this lock, so it finds the edit or is noticed here.
-                if await live_runs.missing(self._store.live, [self._run_id]):
+                if await self._is_erased(transaction):
                     raise ToolError("Nothing was saved: the run has been erased.")
                 result = await change(LockedFolder(transaction, owner, agent))
                 is_committing = True
@@ -71,6 +71,11 @@ class RunMemory(Memory):
                 raise ToolError(_UNKNOWN) from None
             raise
         return result
+
+    async def _is_erased(self, transaction: Transaction) -> bool:
+        """An erasure takes the run from both stores and then the lock, so it finds an edit or is noticed by it."""
+        ids = [self._run_id]
+        return not await runs.statuses(transaction, ids) and bool(await live_runs.missing(self._store.live, ids))
 
     def _for_caller(self, work: Coroutine[Any, Any, Any]) -> Any:
         """Do the work on the worker's loop. A plain function gets its result, and an async one something to await."""
