@@ -8,12 +8,12 @@ from contextlib import contextmanager, suppress
 from typing import NoReturn
 
 import structlog
-from regie.live.scripts import ScriptError
 from redis.exceptions import RedisError
 
 from regie.live import Live, viewers
 from regie.live.presence import Presence
 from regie.live.records import RefusedError
+from regie.live.scripts import ScriptError
 from regie.live.viewers import ViewerId
 from regie.runtime.retry import TICK
 from regie_gateway.relay.viewer import Viewer

@@ -9,7 +9,7 @@ import httpx2
 from regie.client.decisions import Decision
 from regie.client.run import Run
 from regie.client.transport import Transport, file_path, header, run_path, thread_path, view, with_query
-from regie.wire.views import FileView, Page, RunView, ThreadSummary, ThreadView
+from regie.wire.views import FileView, MemoryView, Page, RunView, ThreadSummary, ThreadView
 
 Input = str | Sequence[Mapping[str, Any]]
 
@@ -81,6 +81,27 @@ class Client:
     async def get_run(self, run_id: str) -> RunView:
         return view(await self._transport.send("GET", run_path(run_id)), RunView)
 
+    async def set_feedback(self, run_id: str, score: float | None, comment: str | None = None) -> RunView:
+        """Rate a run. A score of None removes its feedback."""
+        body = {"feedback": None if score is None else {"score": score, "comment": comment}}
+        return view(await self._transport.send("PATCH", run_path(run_id), body), RunView)
+
+    async def import_thread(
+        self, thread_id: str, messages: Sequence[Mapping[str, Any]], *, agent: str, title: str | None = None
+    ) -> ThreadSummary:
+        """Make a new thread of messages that each have a `role` and a `text`."""
+        body, once = (
+            {"agent": agent, "title": title, "messages": messages},
+            {b"idempotency-key": secrets.token_hex(16).encode()},
+        )
+        return view(await self._transport.send("PUT", thread_path(thread_id), body, once), ThreadSummary)
+
+    async def update_thread(
+        self, thread_id: str, *, title: str | None = None, agent: str | None = None
+    ) -> ThreadSummary:
+        body = {"title": title, "agent": agent}
+        return view(await self._transport.send("PATCH", thread_path(thread_id), body), ThreadSummary)
+
     async def get_thread(self, thread_id: str, *, limit: int | None = None, cursor: str | None = None) -> ThreadView:
         """A thread with all its messages or, given a `limit`, the newest ones."""
         path = with_query(thread_path(thread_id), limit=limit, cursor=cursor)
@@ -108,6 +129,19 @@ class Client:
 
     async def delete_file(self, file_id: str) -> None:
         await self._transport.send("DELETE", file_path(file_id))
+
+    async def list_memories(
+        self, *, agent: str | None = None, path: str | None = None, limit: int = 20, cursor: str | None = None
+    ) -> Page[MemoryView]:
+        """What agents remember of the owner. `path` is a file or a directory."""
+        query = with_query("/v1/memories", agent=agent, path=path, limit=limit, cursor=cursor)
+        return view(await self._transport.send("GET", query), Page[MemoryView])
+
+    async def delete_memories(self, *, agent: str | None = None, path: str | None = None) -> None:
+        """Delete what `list_memories` has: with no argument, everything."""
+        if "" in (agent, path):
+            raise ValueError("An agent or a path cannot be empty. Leave it out to delete all.")
+        await self._transport.send("DELETE", with_query("/v1/memories", agent=agent, path=path))
 
     async def create_token(
         self,

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import msgspec
-from sqlalchemy import Select, bindparam, delete, exists, false, or_, select
+from msgspec.structs import replace
+from sqlalchemy import Select, bindparam, delete, exists, false, or_, select, update
 
 from regie.db import Database, Row, Transaction, cursors
 from regie.db.cursors import Cursor
@@ -13,7 +14,8 @@ from regie.db.lookups import Lookup
 from regie.db.tables import labels, runs
 from regie.db.upserts import upsert
 from regie.live.outbox import Snapshot
-from regie.live.records import TOKEN_COUNTS, Milestone, Owner, Run
+from regie.live.records import TOKEN_COUNTS, Brief, Milestone, Owner, Run
+from regie.wire import jsontext
 from regie.wire.digests import digest
 from regie.wire.states import Status
 
@@ -25,6 +27,7 @@ _FIXED = {
     "root": "root_id",
     "created_us": "created_at",
     "metadata_json": "metadata",
+    "feedback_json": "feedback",  # Only `set_feedback` changes it.
 }
 _CHANGING = {
     **{name: name for name in (*TOKEN_COUNTS, "background", "status", "stop_reason", "error", "estimated", "retries")},
@@ -60,6 +63,9 @@ class Filter:
     metadata: Sequence[tuple[str, str]] = ()
     since_us: int | None = None
     until_us: int | None = None
+    has_feedback: bool | None = None
+    min_score: float | None = None
+    max_score: float | None = None
 
 
 async def get(database: Database, run_id: str) -> tuple[Run, list[Milestone]] | None:
@@ -86,9 +92,17 @@ async def statuses(transaction: Transaction, run_ids: Collection[str]) -> dict[s
 async def save(transaction: Transaction, snapshots: Sequence[Snapshot], known: Collection[str]) -> None:
     """Store runs as they stand. `known` has those that were stored before."""
     rows = [_row(one.run) | {"timeline": one.timeline_json} for one in snapshots]
-    await upsert(transaction, runs, rows, replace=(*_CHANGING.values(), *_TIMES.values(), "timeline"))
+    await upsert(transaction, runs, rows, replace=(*_CHANGING.values(), *_TIMES.values(), "timeline", "brief"))
     labelled = (run for run, *_ in snapshots if run.id not in known or run.status in _RARE_ENDS)
     await upsert(transaction, labels, [row for run in labelled for row in _label_rows(run)], replace=("traits",))
+
+
+async def set_feedback(transaction: Transaction, run_id: str, feedback_json: str | None, score: float | None) -> None:
+    await transaction.execute(update(runs).where(runs.c.id == run_id).values(feedback=feedback_json, score=score))
+
+
+def matching_ids(wanted: Filter) -> Select[*tuple[Any, ...]]:
+    return _matching(wanted, select(runs.c.id))[0]
 
 
 async def all_ids(database: Database, wanted: Filter, at_once: int) -> AsyncIterator[list[str]]:
@@ -104,9 +118,13 @@ async def all_ids(database: Database, wanted: Filter, at_once: int) -> AsyncIter
 
 async def unended(transaction: Transaction, run_ids: Collection[str]) -> list[tuple[Run, list[Milestone]]]:
     """Those of these runs that have not ended, with their timelines."""
-    query = _RUNS.add_columns(runs.c.timeline).where(runs.c.id.in_(run_ids), runs.c.ended_at.is_(None))
+    query = _RUNS.add_columns(runs.c.timeline, runs.c.brief).where(runs.c.id.in_(run_ids), runs.c.ended_at.is_(None))
     return [
-        (_run(row), msgspec.json.decode(row.timeline, type=list[Milestone])) for row in await transaction.execute(query)
+        (
+            replace(_run(row), tells_end=bool(row.brief), brief_json=row.brief or "{}"),
+            msgspec.json.decode(row.timeline, type=list[Milestone]),
+        )
+        for row in await transaction.execute(query)
     ]
 
 
@@ -158,6 +176,12 @@ def _matching(wanted: Filter, query: Select[*tuple[Any, ...]]) -> tuple[Select[*
         runs.c.parent_id: wanted.parent_id,
     }
     query = query.where(*(column == value for column, value in conditions.items() if value is not None))
+    if wanted.has_feedback is not None:
+        query = query.where(runs.c.score.is_not(None) if wanted.has_feedback else runs.c.score.is_(None))
+    if wanted.min_score is not None:
+        query = query.where(runs.c.score >= wanted.min_score)
+    if wanted.max_score is not None:
+        query = query.where(runs.c.score <= wanted.max_score)
     if wanted.roots_only:
         query = query.where(runs.c.parent_id.is_(None))
     if wanted.agents is not None:
@@ -200,6 +224,7 @@ def _traits(metadata: Iterable[tuple[str, str]], agent: str | None, owner: str |
 def _row(run: Run) -> dict[str, Any]:
     row = {column: getattr(run, name) for name, column in _COLUMNS.items()}
     row["background"] |= run.detached
+    row["brief"] = jsontext.dumps(Brief(run.brief.claims)) if run.tells_end and not run.status.ended else None
     return row | {column: (at := getattr(run, name)) and run.in_us(at) for name, column in _TIMES.items()}
 
 

@@ -15,7 +15,7 @@ from regie.wire.digests import digest
 from regie.wire.events import Error, PendingCall, Usage
 from regie.wire.reasons import Reason
 from regie.wire.states import Status
-from regie.wire.views import DecisionView, RunView, moment
+from regie.wire.views import DecisionView, Feedback, RunView, moment
 
 NANO = 10**9
 """Money is counted in whole nanodollars."""
@@ -165,6 +165,9 @@ class Run(Tokens, frozen=True, kw_only=True, omit_defaults=True):
     metadata_json: str = "{}"
     unscreened: bool = False
     """Its message has yet to pass the agent's `on_input`, and is not kept unless it does."""
+    tells_pause: bool = False
+    tells_end: bool = False
+    """Whether its agent has `on_pause`, and `on_end`. Its brief then stays until its end is archived."""
 
     # Among sub-agents
     parent: str | None = None
@@ -251,6 +254,7 @@ class Run(Tokens, frozen=True, kw_only=True, omit_defaults=True):
     """The run begun by a steering message that came too late for it."""
     estimated: bool = False
     output_json: str = "null"
+    feedback_json: str | None = None
     text: str = ""
     """The text of its finished turns. In Redis it has a key of its own."""
 
@@ -303,6 +307,7 @@ class Run(Tokens, frozen=True, kw_only=True, omit_defaults=True):
             created_at=moment(self.created_us / 1000),
             started_at=moment(self.started) if self.started else None,
             ended_at=moment(self.ended) if self.ended else None,
+            feedback=msgspec.json.decode(self.feedback_json, type=Feedback) if self.feedback_json else None,
             next_run_id=self.next_run or UNSET,
         )
 

@@ -33,6 +33,11 @@ class DecisionView(Struct):
     at: datetime
 
 
+class Feedback(Struct):
+    score: int | float
+    comment: str | None = None
+
+
 class RunView(Struct, kw_only=True):
     """`text` is that of the turns that have ended.
 
@@ -58,6 +63,7 @@ class RunView(Struct, kw_only=True):
     created_at: datetime
     started_at: datetime | None
     ended_at: datetime | None
+    feedback: Feedback | None = None
     input: list[Block] | UnsetType = UNSET
     queued: Queued | UnsetType = UNSET
     next_run_id: str | UnsetType = UNSET
@@ -104,6 +110,16 @@ class FileView(Struct):
     name: str
     media_type: str
     size: int
+
+
+class MemoryView(Struct):
+    """A file that an agent keeps for an owner. `size` is in bytes."""
+
+    agent: str
+    path: str
+    size: int
+    updated_at: datetime
+    content: str
 
 
 class ToolInfo(Struct, frozen=True):
