@@ -13,7 +13,7 @@ from regie_gateway.gateway import Gateway
 from regie_gateway.http import openapi
 from regie_gateway.http.problems import explain
 from regie_gateway.relay.streaming import DIRECT_SEND
-from regie_gateway.routes import account, admin, ag_ui, ai_sdk, files, health, metrics, runs, short, threads
+from regie_gateway.routes import account, admin, ag_ui, ai_sdk, batches, files, health, metrics, runs, short, threads
 
 _ROUTERS = (
     runs.router,
@@ -22,6 +22,7 @@ _ROUTERS = (
     short.event_source,
     threads.router,
     files.router,
+    batches.router,
     account.router,
     account.backends,
     ai_sdk.router,

@@ -27,6 +27,8 @@ class Gateway:
         self.hub = Hub(store.live, presence)
         self.shares, self.throttle = Shares(), Throttle(store.live)
         self.store_is_full = False
+        self.has_batches = asyncio.Event()
+        """Wakes the feeder."""
 
     async def watch_memory(self) -> NoReturn:
         """Note when Redis is nearly full. Admission stops short of its limit, to leave room for accepted runs."""

@@ -17,6 +17,7 @@ from regie.settings import Settings
 from regie.store import Store
 from regie.store.upkeep import Upkeep
 from regie_gateway.app import App
+from regie_gateway.batches.feeder import Feeder
 from regie_gateway.gateway import Gateway
 from regie_gateway.http.connection import Connection
 
@@ -64,6 +65,7 @@ async def serve(settings: Settings, listener: socket.socket, stop: asyncio.Event
             hub.report_forever(),
             hub.tick_forever(),
             gateway.watch_memory(),
+            Feeder(gateway).feed_forever(),
             *upkeep.tasks(),
             _drain(gateway, server, stop, drain_seconds),
         ):

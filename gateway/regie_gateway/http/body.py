@@ -29,14 +29,14 @@ _arriving: Counter[Owner] = Counter()
 """The bytes of unfinished bodies that this process holds for each owner."""
 
 
-def parse_json(body: bytearray) -> Any:
+def parse_json(body: bytearray, max_values: int = MAX_VALUES) -> Any:
     try:
         value = jsontext.loads(body)
     except RecursionError:
         raise Problem("invalid_request", _TOO_DEEP) from None
     except ValueError as error:
         raise Problem("malformed_json", f"The body is not JSON: {error}") from None
-    _check_shape(value)
+    _check_shape(value, max_values)
     return value
 
 
@@ -101,12 +101,12 @@ async def _next(stream: AsyncGenerator[bytes], patience: float | None) -> bytes 
         raise Problem("body_stalled") from None
 
 
-def _check_shape(value: Any) -> None:
+def _check_shape(value: Any, max_values: int) -> None:
     children, values = [value], 0
     for _ in range(MAX_DEPTH + 1):
         if not (level := [child for child in children if type(child) in (dict, list)]):
             return
-        if (values := values + sum(map(len, level))) > MAX_VALUES:
-            raise Problem("body_too_large", f"The body may hold {MAX_VALUES} JSON values at most.")
+        if (values := values + sum(map(len, level))) > max_values:
+            raise Problem("body_too_large", f"The body may hold {max_values} JSON values at most.")
         children = [child for parent in level for child in (parent.values() if type(parent) is dict else parent)]
     raise Problem("invalid_request", _TOO_DEEP)

@@ -14,6 +14,7 @@ from regie.wire.events import EventId
 from regie_gateway.auth.callers import Caller
 from regie_gateway.gateway import Gateway
 from regie_gateway.http.problems import Problem
+from regie_gateway.http.requests import MAX_NAME
 from regie_gateway.http.shares import Share
 
 
@@ -54,7 +55,9 @@ class RequestContext(CallerContext):
 
     @property
     def idempotency_key(self) -> str:
-        return self.request.headers.get("idempotency-key", "").strip()
+        if len(key := self.request.headers.get("idempotency-key", "").strip()) > MAX_NAME:
+            raise Problem("invalid_request", f"Idempotency-Key may be {MAX_NAME} characters at most.")
+        return key
 
     async def run(self, run_id: str) -> Run:
         """One of the caller's runs. Someone else's is the same as none."""

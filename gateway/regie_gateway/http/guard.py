@@ -20,7 +20,7 @@ from regie.runtime import tracing
 from regie_gateway.auth.callers import Caller
 from regie_gateway.gateway import Gateway
 from regie_gateway.http import throttle
-from regie_gateway.http.body import parse_json, read_body
+from regie_gateway.http.body import MAX_VALUES, parse_json, read_body
 from regie_gateway.http.context import RequestContext
 from regie_gateway.http.paced import Paced
 from regie_gateway.http.problems import Problem, explain
@@ -50,15 +50,18 @@ class Access(Enum):
     MONITORS = frozenset({"monitor", "admin"})
 
 
-def router(tag: str, access: Access = Access.CALLERS, *, cookie: bool = False) -> APIRouter:
+def router(
+    tag: str, access: Access = Access.CALLERS, *, cookie: bool = False, max_values: int = MAX_VALUES
+) -> APIRouter:
     """Routes that only these roles reach. With `cookie`, a user token may come in the cookie."""
-    route_class = type("Guarded", (GuardedRoute,), {"access": access, "cookie": cookie})
+    route_class = type("Guarded", (GuardedRoute,), {"access": access, "cookie": cookie, "max_values": max_values})
     return APIRouter(tags=[tag], route_class=route_class, generate_unique_id_function=lambda route: route.name)
 
 
 class GuardedRoute(APIRoute):
     access: ClassVar[Access]
     cookie: ClassVar[bool]
+    max_values: ClassVar[int]
 
     def __init__(self, *args: Any, openapi_extra: dict[str, Any] | None = None, **kwargs: Any) -> None:
         security = [{scheme: ()} for scheme in (("bearer", "cookie") if self.cookie else ("bearer",))]
@@ -94,7 +97,9 @@ class GuardedRoute(APIRoute):
         async with AsyncExitStack() as held:
             share = Share(gateway.shares, caller.owner, held)
             context = request.state.context = RequestContext(gateway, caller, request_id, share, request)
-            response = await _or_problem(_with_body(handle, context) if self.body_field else handle(request))
+            response = await _or_problem(
+                _with_body(handle, context, self.max_values) if self.body_field else handle(request)
+            )
             await gateway.throttle.after(caller.owner, counted, response.status_code)
             return Paced(response, held.pop_all()) if len(getattr(response, "body", b"")) >= LARGE else response
 
@@ -113,10 +118,10 @@ class GuardedRoute(APIRoute):
         return throttle.Counted.NONE if caller.is_backend or resumes else counted
 
 
-async def _with_body(handle: Handler, context: RequestContext) -> Response:
+async def _with_body(handle: Handler, context: RequestContext, max_values: int) -> Response:
     body = await read_body(context)
     async with context.share.turn(needed=len(body) >= LARGE):
-        request = _Parsed(context.request, parse_json(body))
+        request = _Parsed(context.request, parse_json(body, max_values))
         del body
         return await handle(request)
 

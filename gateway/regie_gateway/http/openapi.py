@@ -30,6 +30,13 @@ def answers(view: Any) -> Responses:
     return {200: json_of(view)}
 
 
+JSON_LINES = "application/jsonl"
+
+
+def lines_of(view: Any) -> Responses:
+    return {200: {"description": "JSON Lines.", "content": {JSON_LINES: {"itemSchema": _schema(view)}}}}
+
+
 def headers(**described: str) -> dict[str, Any]:
     """Optional request headers, as a route's `openapi_extra`."""
     text = {"type": "string", "maxLength": MAX_NAME}

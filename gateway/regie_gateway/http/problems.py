@@ -1,5 +1,6 @@
 """Every refusal, as `application/problem+json` with a stable code."""
 
+from collections.abc import Sequence
 from http import HTTPStatus
 
 import msgspec
@@ -26,11 +27,13 @@ PROBLEMS = {
     "run_not_found": (404, "There is no such run."),
     "thread_not_found": (404, "There is no such thread."),
     "file_not_found": (404, "There is no such file."),
+    "batch_not_found": (404, "There is no such batch."),
     "tenant_not_found": (404, "There is no such tenant."),
     "rewind_target_not_found": (404, "`rewind_to` is not a run of this thread."),
     "body_stalled": (408, "The rest of a large body did not come."),
     "thread_busy": (409, "The thread has an active run."),
     "thread_has_other_agent": (409, "The thread belongs to another agent."),
+    "batch_stopping": (409, "The batch is being cancelled or deleted. Try again when that is over."),
     "run_not_waiting": (409, "The run has no pending calls."),
     "already_answered": (409, "These calls have been answered otherwise."),
     "event_not_found": (409, "`Last-Event-ID` is past the run's last event."),
@@ -70,6 +73,12 @@ def explain(error: Exception) -> Response:
     return Response(msgspec.json.encode(view), view.status, headers, MEDIA_TYPE)
 
 
+def describe_faults(faults: Sequence[tuple[Sequence[object], str]]) -> str:
+    """The first of a body's faults, each given as its path and its message."""
+    placed = ((".".join(map(str, path)), text) for path, text in faults[:5])
+    return "; ".join(f"{place[:100]}: {text.removeprefix('Value error, ')[:300]}" for place, text in placed)
+
+
 def _view(error: Exception) -> ProblemView:
     match error:
         case Problem():
@@ -85,11 +94,8 @@ def _view(error: Exception) -> ProblemView:
                 )
             return Problem(refusal.code, detail, limit=refusal.limit, retry_after=refusal.retry_after).view
         case RequestValidationError():
-            faults = [
-                (".".join(map(str, fault["loc"][1:] or fault["loc"])), fault["msg"]) for fault in error.errors()[:5]
-            ]
-            detail = "; ".join(f"{place[:100]}: {text.removeprefix('Value error, ')[:300]}" for place, text in faults)
-            return Problem("invalid_request", detail).view
+            faults = [(fault["loc"][1:] or fault["loc"], fault["msg"]) for fault in error.errors()]
+            return Problem("invalid_request", describe_faults(faults)).view
         case HTTPException(status_code=status):
             phrase = HTTPStatus(status).phrase
             return ProblemView(status, phrase.lower().replace(" ", "_"), phrase, error.detail)

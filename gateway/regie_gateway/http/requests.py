@@ -118,6 +118,12 @@ Input = Annotated[
 ]
 
 
+def blocks_of(input: Input) -> list[Block]:
+    if isinstance(input, str):
+        return [{"type": "text", "text": input}]
+    return [block.model_dump(exclude_none=True) for block in input]
+
+
 class RunRequest(Body):
     input: Input
     agent: TrimmedName | None = None
@@ -145,9 +151,7 @@ class RunRequest(Body):
 
     @property
     def blocks(self) -> list[Block]:
-        if isinstance(self.input, str):
-            return [{"type": "text", "text": self.input}]
-        return [block.model_dump(exclude_none=True) for block in self.input]
+        return blocks_of(self.input)
 
 
 class DecisionRequest(Body):

@@ -24,7 +24,7 @@ from regie.wire.states import Status
 from regie_gateway.gateway import Gateway
 from regie_gateway.http.context import CallerContext, RequestContext
 from regie_gateway.http.problems import Problem
-from regie_gateway.http.requests import MAX_NAME, RunRequest
+from regie_gateway.http.requests import RunRequest
 from regie_gateway.runs import attachments
 from regie_gateway.runs.following import Joined, watch
 
@@ -178,8 +178,6 @@ async def _rejoin(context: RequestContext, run_id: str, wanted: RunRequest) -> J
 
 def _once(context: RequestContext, wanted: RunRequest, stand_in: str | None) -> Once | None:
     owner, key = context.caller.owner, context.idempotency_key
-    if len(key) > MAX_NAME:
-        raise Problem("invalid_request", f"Idempotency-Key may be {MAX_NAME} characters at most.")
     if key:
         return Once(owner.name(key), digest(wanted.model_dump()))
     return Once(owner.name(stand_in), digest(stand_in)) if stand_in else None

@@ -31,6 +31,13 @@ async def take_in(
     context: CallerContext, agent: AgentInfo, run: Run, blocks: list[Block], label: str | None
 ) -> tuple[Question, list[NewFile]]:
     """A run's question as the history holds it, and the files that have to be stored for it."""
+    content, gathered = await read(context, agent, run, blocks)
+    question = Question(run.id, content, label)
+    return question if run.unscreened else gathered.shrink(question, _INLINE_BYTES), gathered.files
+
+
+async def read(context: CallerContext, agent: AgentInfo, run: Run, blocks: list[Block]) -> tuple[list[Block], NewFiles]:
+    """The blocks as the model takes them, and their inline files. It refuses what the agent cannot be sent."""
     referenced, gathered, content = await _referenced(context, blocks), NewFiles(run), []
     for place, block in enumerate(blocks):
         if agent.output_schema is not None and block.get("citations", {}).get("enabled"):
@@ -40,12 +47,9 @@ async def take_in(
         except UnfitError as unfit:
             raise Problem("invalid_request", f"input.{place}: {unfit}.") from None
         _check_sums([*referenced, *(file for file, _ in gathered.files)])
-    question = Question(run.id, content, label)
-    if not run.unscreened:
-        return gathered.shrink(question, _INLINE_BYTES), gathered.files
-    if len(msgspec.json.encode(content)) > _UNSCREENED_BYTES:
+    if agent.screens_input and len(msgspec.json.encode(content)) > _UNSCREENED_BYTES:
         raise Problem("body_too_large", f"This agent takes {_UNSCREENED_BYTES:,} bytes of text. Upload more as a file.")
-    return question, gathered.files
+    return content, gathered
 
 
 async def _referenced(context: CallerContext, blocks: list[Block]) -> list[File]:

@@ -4,6 +4,7 @@ import time
 
 from regie.live import fleet
 from regie.live.fleet import AgentInfo
+from regie.live.records import Refusal, RefusedError
 from regie.store import Store
 from regie.wire.views import AgentView
 from regie_gateway.auth.callers import Caller
@@ -35,6 +36,12 @@ class Catalogue:
             raise Problem("agent_not_found", f"There is no agent named {name!r}. GET /v1/agents lists them.")
         if not caller.may_use(agent.name):
             raise Problem("forbidden", f"This token may not use the agent {agent.name!r}.")
+        return agent
+
+    async def choose_served(self, name: str, caller: Caller) -> AgentInfo:
+        agent = await self.choose(name, caller)
+        if agent.name not in self._served:
+            raise RefusedError(Refusal("no_worker", "no_worker"))
         return agent
 
     def _only(self, caller: Caller) -> AgentInfo:

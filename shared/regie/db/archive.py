@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from regie.db import Transaction, chapters, files, runs, tenants, threads
+from regie.db import Transaction, chapters, files, items, runs, tenants, threads
 from regie.db.chapters import NewChapter, Rewind
 from regie.db.files import Origin
 from regie.db.threads import Thread
@@ -16,6 +16,7 @@ async def write(transaction: Transaction, snapshots: Sequence[Snapshot]) -> None
     # A run whose end is stored stays as it is, even if Redis has gone back to an earlier moment.
     changed = [one for one in snapshots if one.run.id not in stored or not stored[one.run.id].ended]
     await runs.save(transaction, changed, known=stored)
+    await items.follow(transaction, [one.run for one in changed])
     await threads.save(transaction, [Thread.of(run) for run, *_ in changed if run.thread])
     new = [chapter for one in changed if (chapter := _chapter(one))]
     rewinds = set(await chapters.rewinds_over(transaction, new))

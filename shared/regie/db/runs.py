@@ -23,6 +23,7 @@ _FIXED = {
     "key": "key_id",
     "parent": "parent_id",
     "root": "root_id",
+    "batch": "batch_id",
     "created_us": "created_at",
     "metadata_json": "metadata",
 }
@@ -66,6 +67,10 @@ async def get(database: Database, run_id: str) -> tuple[Run, list[Milestone]] | 
     """A run and its timeline."""
     rows = await database.look_up(_GET, id=run_id)
     return (_run(rows[0]), msgspec.json.decode(rows[0].timeline, type=list[Milestone])) if rows else None
+
+
+async def get_many(database: Database, run_ids: Collection[str]) -> dict[str, Run]:
+    return {row.id: _run(row) for row in await database.read(_RUNS.where(runs.c.id.in_(run_ids)))}
 
 
 async def page(
@@ -119,6 +124,10 @@ async def ids_of_descendants(transaction: Transaction, run_ids: Collection[str])
     return (await transaction.scalars(select(runs.c.id).where(runs.c.root_id.in_(run_ids)))).all()
 
 
+async def ids_of_batch(transaction: Transaction, batch_id: str, limit: int) -> Sequence[str]:
+    return (await transaction.scalars(select(runs.c.id).where(runs.c.batch_id == batch_id).limit(limit))).all()
+
+
 async def ids_of_owner(transaction: Transaction, owner: str, limit: int) -> Sequence[str]:
     """An owner's runs, newest first, so that cancelling them in this order starts none."""
     query = select(runs.c.id).where(runs.c.owner == owner).order_by(runs.c.created_at.desc())
@@ -126,8 +135,10 @@ async def ids_of_owner(transaction: Transaction, owner: str, limit: int) -> Sequ
 
 
 async def ids_past_retention(transaction: Transaction, ended_before_us: int, limit: int) -> Sequence[str]:
-    """Runs with no thread that ended before then."""
-    query = select(runs.c.id).where(runs.c.thread_id.is_(None), runs.c.ended_at < ended_before_us)
+    """Runs with no thread and no batch that ended before then."""
+    query = select(runs.c.id).where(
+        runs.c.thread_id.is_(None), runs.c.batch_id.is_(None), runs.c.ended_at < ended_before_us
+    )
     return (await transaction.scalars(query.order_by(runs.c.ended_at).limit(limit))).all()
 
 

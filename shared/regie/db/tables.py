@@ -109,6 +109,7 @@ runs = Table(
     _column("thread_id", AnyText, nullable=True),
     _column("parent_id", AnyText, nullable=True),
     _column("root_id", AnyText, nullable=True),
+    _column("batch_id", AnyText, nullable=True),
     _column("background", Boolean),
     _column("store", Boolean),
     _column("status", AnyText),
@@ -138,7 +139,8 @@ runs = Table(
     Index(None, "tenant", "status", "created_at"),
     Index(None, "agent", "status", "created_at"),
     _partial("regie_runs_by_thread", "thread_id", "tenant", "created_at", where="thread_id IS NOT NULL"),
-    _partial("regie_runs_to_expire", "ended_at", where="thread_id IS NULL"),
+    _partial("regie_runs_to_expire", "ended_at", where="thread_id IS NULL AND batch_id IS NULL"),
+    _partial("regie_runs_by_batch", "batch_id", where="batch_id IS NOT NULL"),
     _partial("regie_runs_by_parent", "parent_id", "created_at", where="parent_id IS NOT NULL"),
     _partial("regie_runs_by_root", "root_id", where="root_id IS NOT NULL"),
 )
@@ -176,7 +178,7 @@ files = Table(
     _column("owner", AnyText, index=True),
     _column("origin", AnyText),
     _column("run_id", AnyText, nullable=True, index=True),
-    _column("thread", AnyText, nullable=True, index=True),
+    _column("thread", AnyText, nullable=True, index=True),  # Or the batch that it goes with.
     _column("name", AnyText),
     _column("media_type", AnyText),
     _column("size", BigInteger),
@@ -190,6 +192,36 @@ file_contents = Table(
     metadata,
     _column("id", AnyText, ForeignKey(files.c.id, ondelete="CASCADE"), primary_key=True),
     _column("content", LargeBinary),
+)
+
+batches = Table(
+    "regie_batches",
+    metadata,
+    _column("id", AnyText, primary_key=True),
+    *(_column(name, AnyText) for name in ("tenant", "owner", "key_id", "agent", "request", "stage")),
+    *(_column(name, AnyText, nullable=True) for name in ("user_name", "held_by")),
+    *(_column(name, Boolean) for name in ("economy", "estimated")),
+    *(_column(name, Moment) for name in ("created_at", "changed_at", "fed_at")),
+    *(_column(name, Text) for name in ("counts", "spent")),
+    _column("endings", BigInteger),
+    Index(None, "tenant", "created_at"),
+    Index(None, "owner", "created_at"),
+    Index(None, "stage", "changed_at"),
+)
+
+items = Table(
+    "regie_batch_items",
+    metadata,
+    *(_column(name, AnyText, primary_key=True) for name in ("batch_id", "id")),
+    *(_column(name, AnyText) for name in ("digest", "status")),
+    *(_column(name, AnyText, nullable=True) for name in ("run_id", "epoch")),
+    *(_column(name, BigInteger) for name in ("place", "size", "needs")),
+    *(_column(name, BigInteger, nullable=True) for name in ("admit_by", "ending")),
+    *(_column(name, Text) for name in ("metadata", "content")),
+    Index(None, "batch_id", "status", "place"),
+    _partial("regie_batch_items_by_run_id", "run_id", where="run_id IS NOT NULL"),
+    _partial("regie_batch_items_by_admit_by", "admit_by", where="admit_by IS NOT NULL"),
+    _partial("regie_batch_items_by_ending", "batch_id", "ending", where="ending IS NOT NULL"),
 )
 
 storage = Table(

@@ -1,6 +1,6 @@
 """Tenants, with their limits and pauses."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 import msgspec
@@ -28,6 +28,11 @@ _TENANTS = select(tenants.c.name, tenants.c.paused, tenants.c.limits)
 
 async def get(database: Database, name: str) -> Tenant | None:
     return next(iter(_tenants(await database.read(_TENANTS.where(tenants.c.name == name)))), None)
+
+
+async def limits_of(database: Database, names: Collection[str]) -> dict[str, Limits]:
+    found = _tenants(await database.read(_TENANTS.where(tenants.c.name.in_(names))))
+    return dict.fromkeys(names, Limits()) | {tenant.name: tenant.limits for tenant in found}
 
 
 async def by_name(database: Database) -> list[Tenant]:

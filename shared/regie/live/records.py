@@ -158,6 +158,7 @@ class Run(Tokens, frozen=True, kw_only=True, omit_defaults=True):
     store: bool = False
     """Whether its input is kept, though it may have no thread."""
     background: bool = False
+    batch: str | None = None
     economy: bool = False
     """Its model calls go through the provider's Message Batches."""
     grace: int | None = None
@@ -240,6 +241,8 @@ class Run(Tokens, frozen=True, kw_only=True, omit_defaults=True):
     error: str | None = None
     error_message: str | None = None
     """Set if it is not the reason's usual one."""
+    lacked: int | None = None
+    """For a batch's item: the reservation that a daily budget had no room for."""
     next_run: str | None = None
     """The run begun by a steering message that came too late for it."""
     estimated: bool = False
@@ -296,6 +299,7 @@ class Run(Tokens, frozen=True, kw_only=True, omit_defaults=True):
             created_at=moment(self.created_us / 1000),
             started_at=moment(self.started) if self.started else None,
             ended_at=moment(self.ended) if self.ended else None,
+            batch_id=self.batch or UNSET,
             next_run_id=self.next_run or UNSET,
         )
 

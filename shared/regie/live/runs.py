@@ -33,6 +33,8 @@ class Admission(NewRun, kw_only=True):
     """When the database last saw its thread in use."""
     viewer: ViewerId | None = None
     once: Once | None = None
+    admit_by: int | None = None
+    """It is refused after this, when its batch may have given the item another run."""
     is_trial: bool = False
     """Only ask what the answer would be."""
 

@@ -1,12 +1,14 @@
-"""Erases threads and users, from Redis and from the database.
+"""Erases threads, batches and users, from Redis and from the database.
 
 It holds the fleet's lock meanwhile, so no archive can bring back what it has erased. Active runs are cancelled and
 billed first, and their bills stay.
 """
 
+import asyncio
 from collections.abc import Sequence
 
-from regie.db import Transaction, chapters, credentials, files, fleet, runs, threads, usage
+from regie.db import Transaction, batches, chapters, credentials, files, fleet, items, runs, threads, usage
+from regie.db.batches import Stage
 from regie.db.threads import Thread
 from regie.live import credentials as live_credentials
 from regie.live import runs as live_runs
@@ -31,7 +33,9 @@ async def erase_user(store: Store, owner: Owner) -> None:
     await store.archiver.catch_up()
     while True:
         async with fleet.locked(store.db) as (transaction, _):
-            if found := await threads.of_owner(transaction, owner.id, _THREADS):
+            if batch_id := await batches.id_of_owner(transaction, owner.id):
+                await erase_some_of_batch(store, transaction, batch_id)
+            elif found := await threads.of_owner(transaction, owner.id, _THREADS):
                 for thread in found:
                     await _erase_thread(store, transaction, thread)
             elif run_ids := await runs.ids_of_owner(transaction, owner.id, _RUNS):
@@ -39,6 +43,31 @@ async def erase_user(store: Store, owner: Owner) -> None:
             elif not await files.delete_of_owner(transaction, owner.id, _FILES):
                 await usage.forget_name(transaction, owner)
                 return
+
+
+async def erase_batch(store: Store, batch_id: str) -> None:
+    while True:
+        async with fleet.locked(store.db) as (transaction, _):
+            if not await erase_some_of_batch(store, transaction, batch_id):
+                return
+        await asyncio.sleep(0.01)  # Lets the archiver have the lock.
+
+
+async def erase_some_of_batch(store: Store, transaction: Transaction, batch_id: str) -> bool:
+    """Returns whether more is left. From the first call on, nobody can read the batch, and it starts no run."""
+    if not (batch := (await batches.load(transaction, [batch_id])).get(batch_id)):
+        return False
+    if batch.stage is not Stage.ERASING:
+        batch.stage = Stage.ERASING
+        await batches.save(transaction, [batch])
+        await erase_runs(store, transaction, await items.unended_runs(transaction, batch_id))
+    if run_ids := await runs.ids_of_batch(transaction, batch_id, _RUNS):
+        await erase_runs(store, transaction, run_ids)
+    elif not await items.delete_some(transaction, batch):
+        await files.delete_of_thread(transaction, batch_id)
+        await batches.delete_one(transaction, batch_id)
+        return False
+    return True
 
 
 async def erase_runs(store: Store, transaction: Transaction, run_ids: Sequence[str]) -> None:

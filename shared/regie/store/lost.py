@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from regie.db import Transaction, chapters, files, fleet, runs
+from regie.db import Transaction, chapters, files, fleet, items, runs
 from regie.db.chapters import NewChapter
 from regie.db.files import Origin
 from regie.live import counters
@@ -41,6 +41,7 @@ async def _end(transaction: Transaction, run_ids: Sequence[str], now: int) -> li
     ending = Milestone(now, Status.FAILED, Reason.DATA_LOST)
     snapshots = [Snapshot(as_lost(run, now), jsontext.dumps([*timeline, ending])) for run, timeline in found]
     await runs.save(transaction, snapshots, known=run_ids)
+    await items.follow(transaction, [one.run for one in snapshots])
     # A thread's run that never paused gets an empty chapter, by which a later run can rewind to it.
     with_chapter = [run for run, _ in found if run.thread or run.id in paused]
     kept = [NewChapter.of(run, encode_entries(_in_doubt(paused.get(run.id, [])))) for run in with_chapter]

@@ -2,7 +2,7 @@
 
 import msgspec
 
-from regie.db import credentials, files, fleet, runs, threads, usage
+from regie.db import batches, credentials, files, fleet, runs, threads, usage
 from regie.live import threads as live_threads
 from regie.live.policy import FleetSettings
 from regie.live.records import DAY_MS
@@ -24,6 +24,10 @@ async def expire_batch(store: Store) -> bool:
         run_ids = await runs.ids_past_retention(transaction, _ago(now, settings.run_retention), _RUNS)
         await erasure.erase_runs(store, transaction, run_ids)
         more |= len(run_ids) == _RUNS
+
+        if batch_id := await batches.id_to_erase(transaction, _ago(now, settings.run_retention), _ago(now, DAY_MS)):
+            await erasure.erase_some_of_batch(store, transaction, batch_id)
+            more = True
 
         if settings.thread_retention:
             since_us = _ago(now, settings.thread_retention)

@@ -21,6 +21,7 @@ class Reason(StrEnum):
     REFUSAL = "refusal", "The model declined to answer."
     BLOCKED = "blocked", "The agent does not allow that."
     INVALID_OUTPUT = "invalid_output", "The model did not produce output of the required form."
+    INVALID_ITEM = "invalid_item", "The batch's item can no longer be sent to its agent."
     CONTEXT_WINDOW = (
         "context_window_exceeded",
         "The message is too long for the model, even with the rest of the conversation left out.",

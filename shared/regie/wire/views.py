@@ -60,7 +60,34 @@ class RunView(Struct, kw_only=True):
     ended_at: datetime | None
     input: list[Block] | UnsetType = UNSET
     queued: Queued | UnsetType = UNSET
+    batch_id: str | UnsetType = UNSET
     next_run_id: str | UnsetType = UNSET
+
+
+class ResultView(RunView, kw_only=True):
+    """The run of a batch's `item`. Pass `cursor` to get the results after it."""
+
+    item: str
+    cursor: str
+
+
+class BatchView(Struct, kw_only=True):
+    """`counts` has its items by their runs' status, and `usage` is that of all its runs that have ended.
+
+    `held_by` names what keeps it from starting runs, such as a budget that is spent.
+    """
+
+    id: str
+    agent: str
+    user: str | None
+    economy: bool
+    status: Literal["draft", "running", "ended"]
+    held_by: str | None
+    total: int
+    counts: dict[Status, int]
+    usage: Usage
+    created_at: datetime
+    ended_at: datetime | None
 
 
 class MessageView(Struct):

@@ -8,8 +8,11 @@ local clock = require('clock')
 local settings = require('settings')
 local call, int, key = redis.call, base.int, base.key
 
-local function let_go(id, ended, thread)
+local ITEM_LASTS = 10000 -- So that Redis does not grow with a batch.
+
+local function let_go(id, ended, thread, batch)
   local lasts = thread and settings.log_retention or math.min(settings.log_retention, settings.run_retention)
+  if batch then lasts = math.min(lasts, ITEM_LASTS) end
   for _, name in ipairs({key('run', id), key('text', id), key('log', id)}) do
     call('PEXPIREAT', name, int(ended + lasts))
   end
@@ -24,8 +27,9 @@ end
 
 return function(items)
   for _, item in ipairs(items) do
-    local outbox_id, ended, thread = unpack(call('HMGET', key('run', item.run), 'outbox_id', 'ended', 'thread'))
-    if ended and outbox_id == item.id then let_go(item.run, ended, thread) end
+    local fields = call('HMGET', key('run', item.run), 'outbox_id', 'ended', 'thread', 'batch')
+    local outbox_id, ended, thread, batch = unpack(fields)
+    if ended and outbox_id == item.id then let_go(item.run, ended, thread, batch) end
   end
   local last = items[#items].id
   call('XTRIM', key('outbox'), 'MINID', last)

@@ -62,7 +62,7 @@ local function over_queue(run, payer, if_busy)
 end
 
 local function over_limits(run, admission)
-  for _, payer in ipairs(limits.payers(run)) do
+  for _, payer in ipairs(run.batch and {} or limits.payers(run)) do -- A batch's window limits its items.
     local refusal = over_rate(payer) or over_queue(run, payer, admission.if_busy)
     if refusal then return refusal end
   end
@@ -119,13 +119,14 @@ return function(admission)
   local run, is_steering = admission.run, admission.if_busy == 'steer'
   local steered = is_steering and call('GET', key('idempotency', run.id))
   if steered or record.find(run.id) then return {run = steered or run.id} end
+  if admission.admit_by and clock.now > admission.admit_by then return refuse('too_late') end
   local answer = earlier_run(admission.once) or thread_refusal(run, admission.if_busy) or over_limits(run, admission)
   if answer or admission.is_trial then return answer or {run = run.id} end
   local active = is_steering and run.thread and threads.first_in_line(run.thread)
   if active then return steer(active, admission) end
 
   births.create(admission, admission.viewer)
-  note_request(admission, run.id)
+  if not run.batch then note_request(admission, run.id) end
   if run.thread then make_way(run, admission) end
   if not run.thread or threads.join_line(run) then queue.enqueue(run) end
   return {run = run.id}

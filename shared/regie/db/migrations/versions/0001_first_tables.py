@@ -12,6 +12,35 @@ TEXT = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")
 MOMENT = sa.DateTime(timezone=True)
 
 
+def _create_batches() -> None:
+    op.create_table(
+        "regie_batches",
+        sa.Column("id", TEXT, primary_key=True),
+        *(sa.Column(name, TEXT, nullable=False) for name in ("tenant", "owner", "key_id", "agent", "request", "stage")),
+        *(sa.Column(name, TEXT) for name in ("user_name", "held_by")),
+        *(sa.Column(name, sa.Boolean(), nullable=False) for name in ("economy", "estimated")),
+        *(sa.Column(name, MOMENT, nullable=False) for name in ("created_at", "changed_at", "fed_at")),
+        *(sa.Column(name, sa.Text(), nullable=False) for name in ("counts", "spent")),
+        sa.Column("endings", sa.BigInteger(), nullable=False),
+    )
+    for indexed in (["tenant", "created_at"], ["owner", "created_at"], ["stage", "changed_at"]):
+        op.create_index(f"regie_batches_by_{'_'.join(indexed)}", "regie_batches", indexed)
+    items = "regie_batch_items"
+    op.create_table(
+        items,
+        *(sa.Column(name, TEXT, primary_key=True) for name in ("batch_id", "id")),
+        *(sa.Column(name, TEXT, nullable=False) for name in ("digest", "status")),
+        *(sa.Column(name, TEXT) for name in ("run_id", "epoch")),
+        *(sa.Column(name, sa.BigInteger(), nullable=False) for name in ("place", "size", "needs")),
+        *(sa.Column(name, sa.BigInteger()) for name in ("admit_by", "ending")),
+        *(sa.Column(name, sa.Text(), nullable=False) for name in ("metadata", "content")),
+    )
+    op.create_index(f"{items}_by_batch_id_status_place", items, ["batch_id", "status", "place"])
+    for indexed in (["run_id"], ["admit_by"], ["batch_id", "ending"]):
+        has_one = sa.text(f"{indexed[-1]} IS NOT NULL")
+        op.create_index(f"{items}_by_{indexed[-1]}", items, indexed, postgresql_where=has_one, sqlite_where=has_one)
+
+
 def upgrade() -> None:
     op.create_table(
         "regie_api_keys",
@@ -23,6 +52,7 @@ def upgrade() -> None:
         sa.Column("revoked_at", MOMENT, nullable=True),
         sa.PrimaryKeyConstraint("id"),
     )
+    _create_batches()
     op.create_table(
         "regie_chapters",
         sa.Column("run_id", TEXT, nullable=False),
@@ -78,6 +108,7 @@ def upgrade() -> None:
         sa.Column("thread_id", TEXT, nullable=True),
         sa.Column("parent_id", TEXT, nullable=True),
         sa.Column("root_id", TEXT, nullable=True),
+        sa.Column("batch_id", TEXT, nullable=True),
         sa.Column("background", sa.Boolean(), nullable=False),
         sa.Column("store", sa.Boolean(), nullable=False),
         sa.Column("status", TEXT, nullable=False),
@@ -122,10 +153,10 @@ def upgrade() -> None:
         "regie_runs_to_expire",
         "regie_runs",
         ["ended_at"],
-        postgresql_where=sa.text("thread_id IS NULL"),
-        sqlite_where=sa.text("thread_id IS NULL"),
+        postgresql_where=sa.text("thread_id IS NULL AND batch_id IS NULL"),
+        sqlite_where=sa.text("thread_id IS NULL AND batch_id IS NULL"),
     )
-    for name, indexed in (("parent", ["parent_id", "created_at"]), ("root", ["root_id"])):
+    for name, indexed in (("parent", ["parent_id", "created_at"]), ("root", ["root_id"]), ("batch", ["batch_id"])):
         has_one = sa.text(f"{name}_id IS NOT NULL")
         op.create_index(f"regie_runs_by_{name}", "regie_runs", indexed, postgresql_where=has_one, sqlite_where=has_one)
     op.create_table(

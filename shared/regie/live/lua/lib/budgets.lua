@@ -85,6 +85,7 @@ function budgets.fit(run, opening)
     if opening.reservation > left then return 'over_budget', 'max_cost_usd' end
   end
   local over = ledger.over_budget(balances, opening.reservation)
+  run.lacked = over and run.batch and opening.reservation or nil
   if over then return 'over_budget', over.refusal.limit end
   local places = opening.reservation > granted and places_to_wait(run, balances, opening.reservation)
   if not places then return verdict end

@@ -51,9 +51,10 @@ function limits.count(scope, status)
 end
 
 -- What a run counts as. A parent that waits for its children is queued in their place, and holds no slot.
+-- Neither those children nor a batch's items count against `max_queued`.
 local function counted_as(run, status)
   if status == 'running' and run.children then status = 'queued' end
-  return status == 'queued' and run.parent and 'delegated' or status
+  return status == 'queued' and (run.parent or run.batch) and 'delegated' or status
 end
 
 -- Gives the run a status, and moves it to the sets of what it then counts as.

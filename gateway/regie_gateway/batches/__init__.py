@@ -1,0 +1,1 @@
+"""Batches: taking their items in, and feeding those to Redis."""
