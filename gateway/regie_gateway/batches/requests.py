@@ -22,7 +22,7 @@ class ItemRequest(Body):
 
 class BatchRequest(Body):
     agent: TrimmedName | None = None
-    items: list[SkipValidation[ItemRequest]] = []
+    items: list[SkipValidation[ItemRequest]] = Field(default_factory=list)
     economy: bool = Field(default=False, description="Send every model call through the provider's Message Batches.")
     draft: bool = Field(default=False, description="Run nothing until the batch is started.")
 

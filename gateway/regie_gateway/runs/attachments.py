@@ -9,6 +9,7 @@ from regie.live.records import Run
 from regie.media import UnfitError, pdfs
 from regie.store.content import NewFiles
 from regie.wire import media
+from regie.wire.frontend import Frontend
 from regie.wire.history import Block, Question
 from regie_gateway.http.context import CallerContext
 from regie_gateway.http.problems import Problem
@@ -28,11 +29,16 @@ _UNSCREENED_BYTES = 1024 * 1024
 
 
 async def take_in(
-    context: CallerContext, agent: AgentInfo, run: Run, blocks: list[Block], label: str | None
+    context: CallerContext,
+    agent: AgentInfo,
+    run: Run,
+    blocks: list[Block],
+    label: str | None,
+    frontend: Frontend | None = None,
 ) -> tuple[Question, list[NewFile]]:
     """A run's question as the history holds it, and the files that have to be stored for it."""
     content, gathered = await read(context, agent, run, blocks)
-    question = Question(run.id, content, label)
+    question = Question(run.id, content, label, frontend=frontend)
     return question if run.unscreened else gathered.shrink(question, _INLINE_BYTES), gathered.files
 
 

@@ -27,9 +27,10 @@ from regie.wire.events import (
     Usage,
 )
 from regie.wire.states import Status
-from regie.wire.views import FileView, MessageView, Page, RunView, ThreadSummary, ThreadView
+from regie.wire.views import BatchView, FileView, MessageView, Page, ResultView, RunView, ThreadSummary, ThreadView
 
 __all__ = [
+    "BatchView",
     "Citation",
     "Client",
     "ClientError",
@@ -50,6 +51,7 @@ __all__ = [
     "Queued",
     "Reset",
     "Result",
+    "ResultView",
     "Run",
     "RunOptions",
     "RunStarted",

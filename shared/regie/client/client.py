@@ -6,6 +6,7 @@ from typing import Any, Literal, Self, TypedDict, Unpack
 
 import httpx2
 
+from regie.client.batches import BatchRoutes
 from regie.client.decisions import Decision
 from regie.client.run import Run
 from regie.client.transport import Transport, file_path, header, run_path, thread_path, view, with_query
@@ -28,7 +29,7 @@ class RunOptions(TypedDict, total=False):
     idempotency_key: str | None
 
 
-class Client:
+class Client(BatchRoutes):
     """`key` is an API key or a user token; with an API key, `user` is the one to act for.
 
     A request is repeated for `patience` seconds while no gateway answers. A connection that carries nothing for

@@ -7,6 +7,7 @@ from msgspec.structs import asdict, replace
 from regie.db import Transaction, batches, fleet, items, runs
 from regie.db.batches import PENDING, Batch, Stage
 from regie.db.items import Item
+from regie.live import policy
 from regie.live import runs as live_runs
 from regie.live.outbox import Snapshot
 from regie.live.records import Run
@@ -41,6 +42,8 @@ async def recover(store: Store) -> None:
         return
     async with fleet.locked(store.db) as (transaction, row):
         missing = await items.unseen(transaction, await live_runs.missing(store.live, overdue))
+        if not (stamp := await policy.stamp(store.live)) or stamp.epoch != row.epoch:
+            return  # Redis has been wiped, and is not set up again yet.
         await items.put_back(transaction, [item for item in missing if item.epoch == row.epoch])
         lost = [item for item in missing if item.epoch != row.epoch]
         await end_unadmitted(transaction, lost, now, {"error": Reason.DATA_LOST.value})
