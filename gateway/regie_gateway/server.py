@@ -20,6 +20,7 @@ from regie_gateway.app import App
 from regie_gateway.batches.feeder import Feeder
 from regie_gateway.gateway import Gateway
 from regie_gateway.http.connection import Connection
+from regie_gateway.webhooks import WebhookCourier
 
 log = structlog.get_logger()
 
@@ -67,6 +68,7 @@ async def serve(settings: Settings, listener: socket.socket, stop: asyncio.Event
             gateway.watch_memory(),
             Feeder(gateway).feed_forever(),
             *upkeep.tasks(),
+            WebhookCourier(store).deliver_forever(),
             _drain(gateway, server, stop, drain_seconds),
         ):
             log.info("gateway ready", gateway=presence.id, port=listener.getsockname()[1])

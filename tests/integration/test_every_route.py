@@ -11,6 +11,7 @@ from regie.settings import Settings
 from regie.store import credentials
 from regie.testing import Call
 from regie_gateway.app import App
+from tests.support import batches
 from tests.support.api import Api, problem
 from tests.support.waiting import eventually
 
@@ -25,6 +26,7 @@ class Victim(NamedTuple):
     run: dict
     thread: dict
     file: dict
+    batch: dict
 
 
 @pytest.fixture
@@ -34,7 +36,8 @@ def victim(api, model, tag):
     model.on(tag, [SECRET, Call("gated", label=tag)])
     run_id = ana.ask(f"{SECRET} {tag}", thread_id=tag).run_id
     file = ana.post("/v1/files", files={"file": (f"{SECRET}.txt", SECRET)}).json()
-    return Victim(ana, ana.run(run_id), ana.thread(tag), file)
+    batch = batches.ended(ana, batches.create(ana, [{"id": SECRET, "input": "hi"}]))
+    return Victim(ana, ana.run(run_id), ana.thread(tag), file, batch)
 
 
 def requests_at(victim):
@@ -46,11 +49,13 @@ def requests_at(victim):
         "agent": "plain",
         "tenant": run["tenant"],
         "file_id": victim.file["id"],
+        "batch_id": victim.batch["id"],
     }
     message = {"id": "m", "role": "user"}
     fields = {
         "input": "hi",
         "prompt": "hi",
+        "items": [{"id": "i", "input": "hi"}],
         "title": "taken",
         "user": "ana",
         "decisions": [{"id": call_id, "approve": True}],
@@ -78,6 +83,7 @@ def assert_untouched(victim):
     assert victim.api.run(victim.run["id"]) == victim.run
     assert victim.api.thread(victim.thread["id"]) == victim.thread
     assert victim.api.get(f"/v1/files/{victim.file['id']}").json() == victim.file
+    assert batches.get(victim.api, victim.batch) == victim.batch
 
 
 def revoked_key(fleet, api):
@@ -116,7 +122,8 @@ def test_a_monitor_key_reads_metrics_and_nothing_else(fleet, api, victim):
 def test_the_walk_aims_true(victim):
     for path, request in requests_at(victim):
         if request["method"] == "get" and "{" in path and not path.startswith(FOR_OPERATORS):
-            assert SECRET in victim.api.request(**request).text, path
+            shown = victim.api.request(**request).text
+            assert (victim.batch["created_at"] if path.endswith("{batch_id}") else SECRET) in shown, path
 
 
 STRANGERS = {
@@ -137,8 +144,11 @@ def test_no_route_shows_or_changes_what_is_someone_elses(fleet, model, api, vict
     for path, request in requests_at(victim):
         response = stranger.request(**request, headers=headers)
         assert SECRET not in response.text and victim.run["id"] not in response.text, path
+        assert victim.batch["id"] not in response.text, path
         if path.startswith(FOR_OPERATORS):
             assert problem(response) == (403, "forbidden"), path
+        elif "{batch_id}" in path:
+            assert problem(response) in ((404, "batch_not_found"), (403, "forbidden")), path
         elif "{file_id}" in path:
             assert problem(response) == (404, "file_not_found"), path
         elif "{run_id}" in path:

@@ -27,7 +27,17 @@ from regie.wire.events import (
     Usage,
 )
 from regie.wire.states import Status
-from regie.wire.views import BatchView, FileView, MessageView, Page, ResultView, RunView, ThreadSummary, ThreadView
+from regie.wire.views import (
+    BatchView,
+    FileView,
+    MemoryView,
+    MessageView,
+    Page,
+    ResultView,
+    RunView,
+    ThreadSummary,
+    ThreadView,
+)
 
 __all__ = [
     "BatchView",
@@ -42,6 +52,7 @@ __all__ = [
     "FileMade",
     "FileView",
     "Input",
+    "MemoryView",
     "MessageView",
     "Omitted",
     "Page",

@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator, Mapping, Sequence
 
 from msgspec.structs import asdict, replace
 
-from regie.db import Transaction, batches, fleet, items, runs
+from regie.db import Transaction, batches, fleet, items, notices, runs, tenants
 from regie.db.batches import PENDING, Batch, Stage
 from regie.db.items import Item
 from regie.live import policy
@@ -61,6 +61,7 @@ async def end_unadmitted(
             ended.append(replace(run, **{"status": Status.FAILED, "created_us": now * 1000, "ended": now, **ending}))
     await runs.save(transaction, [Snapshot(run, "[]") for run in ended], known=())
     await items.follow(transaction, ended)
+    await notices.add(transaction, [(run, now) for run in ended], await tenants.with_webhook(transaction))
 
 
 async def results(store: Store, batch: Batch, after: int, most: int) -> AsyncIterator[list[ResultView]]:

@@ -7,7 +7,20 @@ billed first, and their bills stay.
 import asyncio
 from collections.abc import Sequence
 
-from regie.db import Transaction, batches, chapters, credentials, files, fleet, items, runs, threads, usage
+from regie.db import (
+    Transaction,
+    batches,
+    chapters,
+    credentials,
+    files,
+    fleet,
+    items,
+    memories,
+    notices,
+    runs,
+    threads,
+    usage,
+)
 from regie.db.batches import Stage
 from regie.db.threads import Thread
 from regie.live import credentials as live_credentials
@@ -41,6 +54,8 @@ async def erase_user(store: Store, owner: Owner) -> None:
             elif run_ids := await runs.ids_of_owner(transaction, owner.id, _RUNS):
                 await erase_runs(store, transaction, run_ids)
             elif not await files.delete_of_owner(transaction, owner.id, _FILES):
+                await memories.delete_of_owner(transaction, owner)
+                await notices.delete_of_owner(transaction, owner.id)
                 await usage.forget_name(transaction, owner)
                 return
 
@@ -53,7 +68,9 @@ async def erase_batch(store: Store, batch_id: str) -> None:
         await asyncio.sleep(0.01)  # Lets the archiver have the lock.
 
 
-async def erase_some_of_batch(store: Store, transaction: Transaction, batch_id: str) -> bool:
+async def erase_some_of_batch(
+    store: Store, transaction: Transaction, batch_id: str, *, keep_notices: bool = False
+) -> bool:
     """Returns whether more is left. From the first call on, nobody can read the batch, and it starts no run."""
     if not (batch := (await batches.load(transaction, [batch_id])).get(batch_id)):
         return False
@@ -62,7 +79,7 @@ async def erase_some_of_batch(store: Store, transaction: Transaction, batch_id: 
         await batches.save(transaction, [batch])
         await erase_runs(store, transaction, await items.unended_runs(transaction, batch_id))
     if run_ids := await runs.ids_of_batch(transaction, batch_id, _RUNS):
-        await erase_runs(store, transaction, run_ids)
+        await erase_runs(store, transaction, run_ids, keep_notices=keep_notices)
     elif not await items.delete_some(transaction, batch):
         await files.delete_of_thread(transaction, batch_id)
         await batches.delete_one(transaction, batch_id)
@@ -70,7 +87,9 @@ async def erase_some_of_batch(store: Store, transaction: Transaction, batch_id: 
     return True
 
 
-async def erase_runs(store: Store, transaction: Transaction, run_ids: Sequence[str]) -> None:
+async def erase_runs(
+    store: Store, transaction: Transaction, run_ids: Sequence[str], *, keep_notices: bool = False
+) -> None:
     """Erase runs, with those of their sub-agents."""
     below = [one for roots in batched(run_ids, _RUNS) for one in await runs.ids_of_descendants(transaction, roots)]
     for batch in batched([*run_ids, *below], _RUNS):
@@ -78,6 +97,8 @@ async def erase_runs(store: Store, transaction: Transaction, run_ids: Sequence[s
         await runs.delete_by_id(transaction, batch)
         await chapters.delete_of_runs(transaction, batch)
         await files.delete_of_runs(transaction, batch)
+        if not keep_notices:
+            await notices.delete_of_runs(transaction, batch)
 
 
 async def erase_archived(store: Store, transaction: Transaction, thread: Thread) -> None:

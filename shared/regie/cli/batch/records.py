@@ -98,9 +98,13 @@ def _rows(path: Path, text: str, column: str | None) -> Iterator[Record]:
         raise BadInputError(where, f"two columns are named {twice[0]!r}")
     for where, cells in rows:
         if any(map(str.strip, cells[len(names) :])):
-            raise BadInputError(where, f"it has {len(cells)} cells, and the header {len(names)}. A quote may be missing")
+            raise BadInputError(
+                where, f"it has {len(cells)} cells, and the header {len(names)}. A quote may be missing"
+            )
         cells += [""] * (len(names) - len(cells))
-        yield Record(where, {name: cell for name, cell, given in zip(names, cells, header, strict=False) if given or cell})
+        yield Record(
+            where, {name: cell for name, cell, given in zip(names, cells, header, strict=False) if given or cell}
+        )
 
 
 def _delimiter(text: str, column: str | None) -> str:

@@ -2,7 +2,6 @@
 
 import base64
 import mimetypes
-import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -24,7 +23,7 @@ class Entry(NamedTuple):
 class Source:
     def __init__(self, path: Path, column: str | None, prompt: str | None, out: Path | None) -> None:
         self.path, self._column, self._prompt = path, column, prompt
-        whole = Path(os.path.abspath(path))
+        whole = path.resolve() if path.is_dir() else path
         self.out = out or whole.parent / f"{whole.name if whole.is_dir() else whole.stem}.results.jsonl"
         if self.out.resolve() == path.resolve():
             raise BadInputError(str(path), "the results need another file than the input")
