@@ -31,13 +31,16 @@ from regie_gateway.batches import windows
 from regie_gateway.gateway import Gateway
 from regie_gateway.http.context import CallerContext
 from regie_gateway.http.problems import Problem
+from regie_gateway.http.requests import RunRequest
 from regie_gateway.runs import attachments
+from regie_gateway.runs.admission import new_run
 
 log = structlog.get_logger()
 
 _ADMIT_WITHIN_MS = 5000
 """Less than Redis keeps an item's ended run, so that a repeated admission finds it."""
 _IDLE_SECONDS = 1
+_AS_ITEM = RunRequest(input="An item has its own.", mode="background", store=True)
 
 
 class Feeder:
@@ -116,8 +119,8 @@ class Feeder:
         if not (stored := await items.content(store.db, item)):
             return None
         blocks = msgspec.json.decode(stored.content, type=list[Block])
-        run = batch.new_run(item.run_id or "", stored.metadata)
-        run = replace(run, store=True, economy=batch.economy, unscreened=agent.screens_input)
+        run = replace(new_run(context, _AS_ITEM, agent, blocks), id=item.run_id or "", metadata_json=stored.metadata)
+        run = replace(run, batch=batch.id, economy=batch.economy)
         try:
             question, new_files = await attachments.take_in(context, agent, run, blocks, None)
         except Problem as problem:

@@ -36,25 +36,28 @@ class _Checked(NamedTuple):
 async def create(context: RequestContext, wanted: BatchRequest) -> Batch:
     """A new batch, or the one that was made with the same `Idempotency-Key`."""
     owner, key = context.caller.owner, context.idempotency_key
-    batch_id = f"batch_{(digest(owner.id, 'batch', key) if key else secrets.token_hex(12))[:24]}"
+    once = owner.name(key) if key else None
     request = digest(wanted.agent, wanted.items, wanted.economy, wanted.draft) if key else ""
-    if key and (earlier := await batches.get(context.store.db, batch_id)):
-        return _repeated(earlier, request)
+    if once:
+        async with context.store.db.transaction() as transaction:
+            if earlier := await batches.made_with(transaction, once):
+                return _repeated(earlier, request)
     agent = await context.gateway.catalogue.choose(wanted.agent, context.caller)
     batch = Batch(
-        id=batch_id,
+        id=f"batch_{secrets.token_hex(12)}",
         tenant=owner.tenant,
         user_name=owner.user,
         key_id=context.caller.key,
         agent=agent.name,
         economy=wanted.economy,
+        once=once,
         request=request,
         stage=Stage.DRAFT if wanted.draft else Stage.RUNNING,
         created_at=time.time_ns() // 1000,
     )
     checked = await _check_all(context, batch, agent, wanted.items, need_ids=False)
     async with fleet.locked(context.store.db) as (transaction, _):
-        if earlier := (await batches.load(transaction, [batch_id])).get(batch_id):
+        if earlier := await batches.made_with(transaction, once):
             return _repeated(earlier, request)
         await _check_room(transaction, batch)
         await _store(transaction, batch, checked)
@@ -95,8 +98,6 @@ async def reopen(transaction: Transaction, batch: Batch) -> None:
 
 
 def _repeated(earlier: Batch, request: str) -> Batch:
-    if earlier.stage is Stage.ERASING:
-        raise Problem("batch_stopping")
     if earlier.request != request:
         raise Problem("idempotency_key_reused")
     return earlier

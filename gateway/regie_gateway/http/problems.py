@@ -33,7 +33,7 @@ PROBLEMS = {
     "body_stalled": (408, "The rest of a large body did not come."),
     "thread_busy": (409, "The thread has an active run."),
     "thread_has_other_agent": (409, "The thread belongs to another agent."),
-    "batch_stopping": (409, "The batch is being cancelled or deleted. Try again when that is over."),
+    "batch_stopping": (409, "The batch is being cancelled. Try again once it has ended."),
     "run_not_waiting": (409, "The run has no pending calls."),
     "already_answered": (409, "These calls have been answered otherwise."),
     "event_not_found": (409, "`Last-Event-ID` is past the run's last event."),

@@ -80,7 +80,7 @@ async def _start(
     if context.gateway.store_is_full:
         raise Problem("store_full")
     agent, blocks = await context.gateway.catalogue.choose(wanted.agent, context.caller), wanted.blocks
-    run = _new_run(context, wanted, agent, blocks)
+    run = new_run(context, wanted, agent, blocks)
     structlog.contextvars.bind_contextvars(run_id=run.id)
     admission = Admission(
         run=run,
@@ -128,7 +128,7 @@ async def _prepare(context: CallerContext, wanted: RunRequest, admission: Admiss
         await files.add_input(context.store, owner, new_files)
 
 
-def _new_run(context: CallerContext, wanted: RunRequest, agent: AgentInfo, blocks: list[Block]) -> Run:
+def new_run(context: CallerContext, wanted: RunRequest, agent: AgentInfo, blocks: list[Block]) -> Run:
     caller, owner, settings = context.caller, context.caller.owner, context.gateway.settings
     if wanted.system and not agent.allow_system:
         raise Problem("invalid_request", f"The agent {agent.name!r} does not take a system text.")

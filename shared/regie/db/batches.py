@@ -36,8 +36,9 @@ class Batch(Struct, kw_only=True):
     key_id: str
     agent: str
     economy: bool
+    once: str | None
     request: str
-    """A digest of the request that made it."""
+    """Digests of its idempotency key, and of the request that came with that."""
     stage: Stage
     held_by: str | None = None
     created_at: int
@@ -112,6 +113,12 @@ async def get(database: Database, batch_id: str) -> Batch | None:
 async def load(transaction: Transaction, ids: Collection[str]) -> dict[str, Batch]:
     """Those of these batches that exist, by id, to be changed and saved."""
     return {row.id: _batch(row) for row in await transaction.execute(_BATCHES.where(batches.c.id.in_(ids)))}
+
+
+async def made_with(transaction: Transaction, once: str | None) -> Batch | None:
+    """The batch that has this idempotency key."""
+    query = _BATCHES.where(batches.c.once == once, batches.c.stage != Stage.ERASING)
+    return _batch(row) if once and (row := (await transaction.execute(query)).first()) else None
 
 
 async def save(transaction: Transaction, changed: Collection[Batch]) -> None:

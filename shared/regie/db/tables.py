@@ -222,7 +222,7 @@ batches = Table(
     metadata,
     _column("id", AnyText, primary_key=True),
     *(_column(name, AnyText) for name in ("tenant", "owner", "key_id", "agent", "request", "stage")),
-    *(_column(name, AnyText, nullable=True) for name in ("user_name", "held_by")),
+    *(_column(name, AnyText, nullable=True) for name in ("user_name", "once", "held_by")),
     *(_column(name, Boolean) for name in ("economy", "estimated")),
     *(_column(name, Moment) for name in ("created_at", "changed_at", "fed_at")),
     *(_column(name, Text) for name in ("counts", "spent")),
@@ -230,6 +230,7 @@ batches = Table(
     Index(None, "tenant", "created_at"),
     Index(None, "owner", "created_at"),
     Index(None, "stage", "changed_at"),
+    Index(None, "once"),
 )
 
 items = Table(

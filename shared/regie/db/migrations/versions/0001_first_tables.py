@@ -17,13 +17,13 @@ def _create_batches() -> None:
         "regie_batches",
         sa.Column("id", TEXT, primary_key=True),
         *(sa.Column(name, TEXT, nullable=False) for name in ("tenant", "owner", "key_id", "agent", "request", "stage")),
-        *(sa.Column(name, TEXT) for name in ("user_name", "held_by")),
+        *(sa.Column(name, TEXT) for name in ("user_name", "once", "held_by")),
         *(sa.Column(name, sa.Boolean(), nullable=False) for name in ("economy", "estimated")),
         *(sa.Column(name, MOMENT, nullable=False) for name in ("created_at", "changed_at", "fed_at")),
         *(sa.Column(name, sa.Text(), nullable=False) for name in ("counts", "spent")),
         sa.Column("endings", sa.BigInteger(), nullable=False),
     )
-    for indexed in (["tenant", "created_at"], ["owner", "created_at"], ["stage", "changed_at"]):
+    for indexed in (["tenant", "created_at"], ["owner", "created_at"], ["stage", "changed_at"], ["once"]):
         op.create_index(f"regie_batches_by_{'_'.join(indexed)}", "regie_batches", indexed)
     items = "regie_batch_items"
     op.create_table(
