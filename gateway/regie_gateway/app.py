@@ -35,6 +35,7 @@ _ROUTERS = (
     short.router,
     short.event_source,
     threads.router,
+    threads.backends,
     files.router,
     batches.router,
     memories.router,
