@@ -33,6 +33,7 @@ _ROUTERS = (
     runs.event_source,
     short.router,
     short.event_source,
+    threads.event_source,
     threads.router,
     files.router,
     memories.router,

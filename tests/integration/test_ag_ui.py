@@ -77,7 +77,7 @@ def test_an_approval_and_a_client_tool_are_answered_together_and_once(thread, fl
     gated, located = (start["toolCallId"] for start in paused.of("TOOL_CALL_START"))
     assert [one["id"] for one in paused.one("RUN_FINISHED")["outcome"]["interrupts"]] == [gated]
     messages = user(tag), {"id": "t", "role": "tool", "toolCallId": located, "content": "Lyon"}
-    for unclear in ({}, {"approved": "yes"}, {"approved": True, "editedArgs": {"label": "other"}}):
+    for unclear in ({}, {"approved": "yes"}, {"approved": True, "editedArgs": {"label": 7}}):
         assert thread.refusal(*messages, resume=[verdict(gated, **unclear)]) == (422, "invalid_request")
     for _ in range(2):
         rest = thread.run(*messages, resume=[verdict(gated, approved=True)])

@@ -172,3 +172,56 @@ agent = Agent("plain", tools=[steady, shifting])
     assert rest.done["status"] == "completed"
     results = {result["name"]: result for result in rest.of("tool_result")}
     assert results["steady"]["content"] == "ran" and "void" in results["shifting"]["content"]
+
+
+def test_a_supervisor_edits_a_call_and_is_recorded(api, model, tag):
+    ana = api.acting_for("ana")
+    paused, call = pause(ana, model, tag, Call("refund", label=tag, amount=500), thread_id=tag)
+    edit = {"id": call, "approve": True, "input": {"label": tag, "amount": 200}, "by": "Sam", "reason": "Too much."}
+    for bad, fault in (
+        ({"label": tag, "amount": "lots"}, "input.amount"),
+        ({}, "label"),
+        (edit["input"] | {"x": 1}, "'x'"),
+    ):
+        refused = answer(api, paused.run_id, edit | {"input": bad})
+        assert problem(refused) == (422, "invalid_request") and fault in refused.json()["detail"]
+    assert problem(answer(api, paused.run_id, edit | {"approve": False})) == (422, "invalid_request")
+    assert problem(answer(api, paused.run_id, edit | {"input": {"label": "x" * 70_000, "amount": 1}}))[0] == 422
+    assert api.confirm(paused.run_id, edit).finish().of("tool_result")[0]["input"] == edit["input"]
+    told = model.requests[-1].tool_results[0]["content"]
+    assert "refunded 200" in told and "edited" in told and '"amount":200' in told
+    assert edit.items() <= api.run(paused.run_id)["decisions"][0].items()
+    assert ana.thread(tag)["messages"][1]["content"][1]["input"] == edit["input"]
+    assert problem(answer(api, paused.run_id, edit | {"input": {"label": tag, "amount": 1}})) == (
+        409,
+        "already_answered",
+    )
+
+
+@pytest.mark.parametrize("field", [{"by": "The boss"}, {"input": {"label": "mine"}}])
+def test_a_browser_neither_edits_nor_names(api, model, tag, field):
+    ana = api.browser("ana")
+    paused, call = pause(ana, model, tag, Call("gated", label=tag))
+    assert problem(answer(ana, paused.run_id, {"id": call, "approve": True, **field})) == (403, "forbidden")
+
+
+@pytest.mark.parametrize(("second", "ordered"), [({}, "ordered 2"), ({"input": {"socks": 4}}, "ordered 4")])
+def test_an_edit_that_the_tools_validator_refuses_is_asked_again(api, model, tag, second, ordered):
+    paused, call = pause(api, model, tag, Call("order_pairs", socks=2), agent="outfitter")
+    again = api.confirm(paused.run_id, {"id": call, "approve": True, "input": {"socks": 3}}).until("confirm_required")
+    assert again["calls"][0]["input"] == {"socks": 2} and "must be even" in again["calls"][0]["error"]
+    api.await_status(paused.run_id, "waiting")
+    assert (
+        api.confirm(paused.run_id, {"id": call, "approve": True, **second}).until("tool_result")["content"] == ordered
+    )
+
+
+def test_calls_of_and_by_a_sub_agent_are_edited(api, model, tag):
+    model.on(f"edited-{tag[::-1]}", Call("refund", label="x", amount=500))
+    paused, call = pause(api, model, tag, Call("gated_billing", input="original"), agent="lead")
+    rest = api.confirm(paused.run_id, {"id": call, "approve": True, "input": {"input": f"edited-{tag[::-1]}"}}).finish()
+    inner = {"id": rest.of("confirm_required")[0]["calls"][0]["id"], "approve": True}
+    assert problem(answer(api, paused.run_id, inner | {"input": {}})) == (422, "invalid_request")
+    assert api.confirm(paused.run_id, inner | {"input": {"label": "x", "amount": 9}}).done["status"] == "completed"
+    child, root = (str(request.tool_results) for request in model.requests[-2:])
+    assert "refunded 9" in child and f"edited-{tag[::-1]}" in root

@@ -4,6 +4,7 @@ import re
 from types import SimpleNamespace
 from typing import NamedTuple
 
+import httpx2
 import pytest
 from fastapi.routing import iter_route_contexts
 
@@ -74,6 +75,20 @@ def requests_at(victim):
                 yield path, {"method": method, "url": url, "json": body, "files": files, "params": query}
 
 
+def send(caller, request, **options):
+    """The response. A thread's stream has no end, so it is read up to a run's `done`."""
+    if not re.fullmatch("/v1/threads/.*/events", request["url"]):
+        return caller.request(**request, **options)
+    with caller.stream(**request, **options) as response:
+        text, is_stream = "", response.status_code == 200
+        if is_stream:  # Its thread may be idle.
+            caller.submit("hi", thread_id=request["url"].split("/")[3], mode="wait", if_busy="reject")
+        for chunk in response.iter_text():
+            if "event: done" in (text := text + chunk):
+                break
+    return httpx2.Response(response.status_code, headers=response.headers, text=text)
+
+
 def assert_untouched(victim):
     assert victim.api.run(victim.run["id"]) == victim.run
     assert victim.api.thread(victim.thread["id"]) == victim.thread
@@ -116,7 +131,7 @@ def test_a_monitor_key_reads_metrics_and_nothing_else(fleet, api, victim):
 def test_the_walk_aims_true(victim):
     for path, request in requests_at(victim):
         if request["method"] == "get" and "{" in path and not path.startswith(FOR_OPERATORS):
-            assert SECRET in victim.api.request(**request).text, path
+            assert SECRET in send(victim.api, request).text, path
 
 
 STRANGERS = {
@@ -135,7 +150,7 @@ def test_no_route_shows_or_changes_what_is_someone_elses(fleet, model, api, vict
     headers = {"last-event-id": f"{victim.run['id']}:1"} if resuming else {}
     model.requests.clear()
     for path, request in requests_at(victim):
-        response = stranger.request(**request, headers=headers)
+        response = send(stranger, request, headers=headers)
         assert SECRET not in response.text and victim.run["id"] not in response.text, path
         if path.startswith(FOR_OPERATORS):
             assert problem(response) == (403, "forbidden"), path

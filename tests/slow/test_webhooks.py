@@ -64,7 +64,7 @@ def test_an_operator_sees_and_replays_what_was_given_up(api, fleet):
         async with store.db.transaction() as transaction:
             await transaction.exec_driver_sql(f"UPDATE regie_notices SET attempts = 35 WHERE tenant = '{api.tenant}'")
 
-    assert "looks like https://" in fleet.cli("tenants", "set", api.tenant, "--webhook-url", "shop/hook").stderr
+    assert "https://example.com" in fleet.cli("tenants", "set", api.tenant, "--webhook-url", "shop/hook").stderr
     with Receiver(lambda: 503) as receiver:
         first = fleet.cli("tenants", "set", api.tenant, "--webhook-url", receiver.url).stdout
         api.ask("hi")

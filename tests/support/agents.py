@@ -7,8 +7,9 @@ import os
 import re
 import time
 from pathlib import Path
+from typing import Annotated
 
-from pydantic import BaseModel, Field
+from pydantic import AfterValidator, BaseModel, Field
 from samples import png
 
 from regie import Agent, Blocked, Context, Hooks, ToolError, tool
@@ -335,3 +336,18 @@ class Tell(Hooks):
 
 
 told = Agent("told", tools=[gated, billing.as_tool()], hooks=[Tell()])
+
+
+def even(number):
+    if number % 2:
+        raise ValueError("must be even")
+    return number
+
+
+@tool(confirm=True, show_result=True)
+def order_pairs(socks: Annotated[int, AfterValidator(even)]) -> str:
+    """Has a rule that its schema cannot tell."""
+    return f"ordered {socks}"
+
+
+outfitter = Agent("outfitter", tools=[order_pairs])

@@ -157,9 +157,13 @@ class DecisionRequest(Body):
     approve: StrictBool | None = None
     reason: str | None = Field(default=None, max_length=4000)
     result: Any = None
+    input: dict[str, Any] | None = Field(default=None, description="For an API key: all the arguments to run it with.")
+    by: TrimmedName | None = Field(default=None, description="For an API key: who decided.")
 
     @model_validator(mode="after")
     def _one_answer(self) -> Self:
+        if self.input is not None and not self.approve:
+            raise ValueError("input goes only with approve: true")
         if "result" not in self.model_fields_set if self.approve is None else self.result is not None:
             raise ValueError("a decision has either approve or result")
         return self

@@ -69,9 +69,10 @@ def _verdict(entry: core.ResumeEntry) -> DecisionRequest:
     payload = {"approved": False} if entry.status == "cancelled" else entry.payload
     if not isinstance(payload, dict) or not isinstance(payload.get("approved"), bool):
         raise Problem("invalid_request", 'The payload of a resume entry is {"approved": true} or {"approved": false}.')
-    if payload.get("editedArgs") is not None:
-        raise Problem("invalid_request", "A call runs with the arguments that were shown, so they cannot be edited.")
-    return posted.verdict(entry.interrupt_id, payload["approved"], payload.get("reason"))
+    edited = payload.get("editedArgs") if payload["approved"] else None
+    return posted.verdict(
+        entry.interrupt_id, payload["approved"], payload.get("reason"), input=edited, by=payload.get("by")
+    )
 
 
 def _result(tool: core.ToolMessage) -> list[Block] | None:

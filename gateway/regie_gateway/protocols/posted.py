@@ -56,8 +56,8 @@ def checked(model: type[Model], value: Any, place: str) -> Model:
         raise RequestValidationError(faults) from None
 
 
-def verdict(call_id: str, approve: Any, reason: Any = None) -> DecisionRequest:
-    return checked(DecisionRequest, {"id": call_id, "approve": approve, "reason": reason}, "approval")
+def verdict(call_id: str, approve: Any, reason: Any = None, **more: Any) -> DecisionRequest:
+    return checked(DecisionRequest, {"id": call_id, "approve": approve, "reason": reason, **more}, "approval")
 
 
 def outcome(call_id: str, result: Any, error: str | None) -> DecisionRequest:

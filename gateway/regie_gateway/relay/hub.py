@@ -32,14 +32,13 @@ class Hub:
         self._sending_away = False
 
     def __len__(self) -> int:
-        return len(self._heard)
+        return sum(not viewer.rides for viewer in self._heard)
 
     @contextmanager
-    def adding(self, run_id: str, after: int) -> Iterator[Viewer]:
+    def adding(self, run_id: str, after: int, kind: type[Viewer] = Viewer) -> Iterator[Viewer]:
         """Add a viewer, which already hears the run while the block asks Redis to count it."""
-        viewer = Viewer(
-            self._live, ViewerId(self._presence.id, f"{self._presence.id}/{next(self._numbers)}"), run_id, after
-        )
+        gateway = self._presence.id
+        viewer = kind(self._live, ViewerId(gateway, f"{gateway}/{next(self._numbers)}", kind.rides), run_id, after)
         self._by_run.setdefault(run_id.encode(), []).append(viewer)
         self._heard[viewer] = after, time.monotonic()
         try:
@@ -66,7 +65,7 @@ class Hub:
                 if frames:
                     viewer.offer(int(after), int(last), frames)
                 else:
-                    viewer.may_wait = True
+                    viewer.nudge()
 
     def resync(self) -> None:
         """Have every viewer read the log, and Redis count them anew: messages may have been missed."""
@@ -101,7 +100,9 @@ class Hub:
             counted = await viewers.counted(self._live, gateway)
             here = {viewer.id.name: viewer for viewer in self._heard}
             ghosts = counted - here.keys() - {name for name, _ in self._left}
-            missing = [(name, one.run_id) for name, one in here.items() if one.counted and name not in counted]
+            missing = [
+                (name, one.run_id, one.rides) for name, one in here.items() if one.counted and name not in counted
+            ]
             await viewers.sync(self._live, gateway, left=[(ghost, False) for ghost in ghosts], present=missing)
             self._catch_up()
 

@@ -13,6 +13,11 @@ from regie_gateway.relay.viewer import Viewer
 
 DIRECT_SEND = "regie.send"
 """The scope's key for the server's own `send`, which spares each frame a trip through the middleware."""
+EVENT_STREAM_HEADERS = {
+    "content-type": "text/event-stream; charset=utf-8",
+    "cache-control": "no-cache, no-transform",
+    "x-accel-buffering": "no",
+}
 
 
 class Dialect:
@@ -57,12 +62,7 @@ class EventStream(Response):
         self.status_code, self.background = 200, None
         self._hub, self._viewer, self._dialect = hub, viewer, dialect
         viewer.resumable = dialect.resumable
-        self.init_headers({
-            "content-type": "text/event-stream; charset=utf-8",
-            "cache-control": "no-cache, no-transform",
-            "x-accel-buffering": "no",
-            **dialect.headers,
-        })  # fmt: skip
+        self.init_headers({**EVENT_STREAM_HEADERS, **dialect.headers})
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         viewer, dialect, write = self._viewer, self._dialect, scope[DIRECT_SEND]

@@ -1,6 +1,7 @@
 """One reader of one run: live frames while it keeps up, and the log whenever it has missed any."""
 
 import asyncio
+from typing import ClassVar
 
 from redis.exceptions import RedisError
 
@@ -19,6 +20,8 @@ _FAILED = Done(Status.FAILED, None, Usage()).encode()
 
 
 class Viewer:
+    rides: ClassVar[bool] = False
+
     def __init__(self, live: Live, id: ViewerId, run_id: str, cursor: int) -> None:
         self.id, self.run_id = id, run_id
         self.cursor = cursor
@@ -44,7 +47,7 @@ class Viewer:
         if after == self.cursor and not self.done and len(self._buffer) < _BUFFER_BYTES:
             self._buffer += frames
             self.cursor = last
-            self.done = _DONE in frames
+            self.done = self._ends_with(frames)
         elif last > self.cursor:
             self.behind = True
         self._wake()
@@ -64,6 +67,9 @@ class Viewer:
                 self.fall_behind()
         elif event != self.told and self.cursor > 0 and self.aside(event.encode().encode()):  # `run` is always first.
             self.told = event
+
+    def nudge(self) -> None:
+        self.may_wait = True
 
     def fall_behind(self) -> None:
         self.behind = True
@@ -100,6 +106,9 @@ class Viewer:
         self._buffer.clear()
         return frames
 
+    def _ends_with(self, frames: bytes) -> bool:
+        return _DONE in frames
+
     async def _catch_up(self) -> None:
         self.behind, after = False, self.cursor
         try:
@@ -117,3 +126,25 @@ class Viewer:
     def _wake(self) -> None:
         if self._waiter and not self._waiter.done():
             self._waiter.set_result(None)
+
+
+class RidingViewer(Viewer):
+    """Reads a run for a thread's stream, and stays through its pauses."""
+
+    rides = True
+
+    def _ends_with(self, frames: bytes) -> bool:
+        return _DONE in frames and b'"status":"waiting"' not in frames.rpartition(_DONE)[2]
+
+
+class ThreadViewer(Viewer):
+    """Has a thread in the place of a run. It reads only heartbeats, and `NEWS` when there may be a new run."""
+
+    NEWS = b": news\n\n"
+
+    def nudge(self) -> None:
+        self.fall_behind()
+
+    async def _catch_up(self) -> None:
+        self.behind = False
+        self._buffer += self.NEWS

@@ -14,14 +14,16 @@ from regie.store import erasure, threads
 from regie.wire.views import MessageView, Page, ThreadSummary, ThreadView
 from regie_gateway.http import guard
 from regie_gateway.http.context import CurrentContext, RequestContext
-from regie_gateway.http.openapi import answers
+from regie_gateway.http.openapi import RESUMES, STREAM, answers
 from regie_gateway.http.paging import NumberCursor, PageSize, Paging
 from regie_gateway.http.problems import Problem
 from regie_gateway.http.replies import reply
 from regie_gateway.http.requests import TitleRequest, TrimmedName
 from regie_gateway.runs import reading
+from regie_gateway.runs.thread_stream import ThreadStream
 
 router = guard.router("threads")
+event_source = guard.router("threads", cookie=True)
 
 
 class ThreadFilter(Paging):
@@ -41,6 +43,22 @@ async def list_threads(wanted: Annotated[ThreadFilter, Query()], context: Curren
     agents = caller.agents_among(wanted.agent)
     async with context.share.turn():
         return reply(await threads.page(context.store, whose, agents, wanted.limit, wanted.cursor))
+
+
+@event_source.get(
+    "/v1/threads/{thread_id:name}/events", responses=STREAM, response_class=Response, openapi_extra=RESUMES
+)
+async def get_thread_events(
+    thread_id: str,
+    context: CurrentContext,
+    after: Annotated[str | None, Query(description="A run's id: begin with what follows it.")] = None,
+    limit: Annotated[PageSize | None, Query(include_in_schema=False)] = None,
+    cursor: Annotated[NumberCursor | None, Query(include_in_schema=False)] = None,
+) -> Response:
+    """Follow whatever runs on the thread: from the start of its active run, or after `Last-Event-ID`."""
+    if context.request.scope["raw_path"].lower().endswith(b"%2fevents"):  # That is the end of a thread's id.
+        return await get_thread(f"{thread_id}/events", context, limit, cursor)
+    return await ThreadStream.open(context, await _thread(context, thread_id), after)
 
 
 @router.get("/v1/threads/{thread_id:name}", responses=answers(ThreadView))

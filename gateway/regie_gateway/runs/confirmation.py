@@ -14,6 +14,7 @@ from regie.wire.history import Decided
 from regie_gateway.http.context import RequestContext
 from regie_gateway.http.problems import Problem
 from regie_gateway.http.requests import DecisionRequest
+from regie_gateway.runs.edits import MAX_EDITS_BYTES, check_edit
 from regie_gateway.runs.following import Joined, watch
 
 
@@ -24,11 +25,15 @@ async def confirm(
     context.require_backend_for(mode)
     if run.root:
         raise Problem("run_not_waiting", f"A sub-agent's calls are answered on its root run, {run.root}.")
+    if not context.caller.is_backend and any(one.input is not None or one.by for one in decisions):
+        raise Problem("forbidden", "Only an API key may send a decision's input or by.")
+    if sum(len(jsontext.dumps(one.input).encode()) for one in decisions) > MAX_EDITS_BYTES:
+        raise Problem("invalid_request", f"Edited inputs may be {MAX_EDITS_BYTES} bytes of JSON at most.")
     entries = sorted((_decided(run, decision) for decision in decisions), key=lambda entry: entry.id)
     answer = digest(entries)
     if _answers_the_pause(context, run, decisions):
         try:
-            return await _answer(context, run, entries, answer, watched=mode != "background")
+            return await _answer(context, run, decisions, entries, answer, watched=mode != "background")
         except RefusedError as refused:
             if refused.refusal.code != "run_not_waiting":
                 raise
@@ -43,13 +48,31 @@ async def confirm(
     return await watch(context, run.id, None if mode == "wait" else max(after, seen))
 
 
-async def _answer(context: RequestContext, run: Run, entries: list[Decided], answer: str, *, watched: bool) -> Joined:
+async def _answer(
+    context: RequestContext,
+    run: Run,
+    decisions: list[DecisionRequest],
+    entries: list[Decided],
+    answer: str,
+    *,
+    watched: bool,
+) -> Joined:
     caller, gathered, tools = context.caller, NewFiles(run), {call.id: call.name for call in run.pending}
     makers = {held.id: held.run or run.id for held in run.held_calls}
+    names = {one.id: one.by for one in decisions}
     rulings = [
         Ruling(
             DecisionRecord(
-                one.id, one.approve, caller.key, caller.owner.user, tools[one.id], answer=answer, after=run.seq
+                one.id,
+                one.approve,
+                caller.key,
+                caller.owner.user,
+                tools[one.id],
+                answer=answer,
+                after=run.seq,
+                by=names[one.id],
+                reason=one.reason,
+                input_json=None if one.input is None else jsontext.dumps(one.input),
             ),
             makers[one.id],
             jsontext.dumps(gathered.shrink(replace(one, run=makers[one.id]), INLINE_BYTES // len(entries))),
@@ -83,6 +106,8 @@ def _answers_the_pause(context: RequestContext, run: Run, decisions: list[Decisi
     if sorted(pending) == sorted(decision.id for decision in decisions):
         for decision in decisions:
             _check(context, decision, pending[decision.id])
+            if decision.input is not None:
+                check_edit(next(held for held in run.held_calls if held.id == decision.id), decision.input)
         return True
     if pending and {one.id for one in run.decisions}.isdisjoint(decision.id for decision in decisions):
         raise Problem("invalid_request", f"Send one decision for each pending call: {', '.join(pending)}.")
@@ -100,6 +125,6 @@ def _check(context: RequestContext, decision: DecisionRequest, call: PendingCall
 
 def _decided(run: Run, decision: DecisionRequest) -> Decided:
     if decision.approve is not None:
-        return Decided(run.id, decision.id, decision.approve, decision.reason)
+        return Decided(run.id, decision.id, decision.approve, decision.reason, input=decision.input)
     result = decision.result if isinstance(decision.result, str) else jsontext.dumps(decision.result)
     return Decided(run.id, decision.id, True, result=result)

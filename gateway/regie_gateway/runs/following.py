@@ -19,12 +19,12 @@ class Joined:
     viewer: Viewer | None
 
 
-async def watch(context: RequestContext, run_id: str, after: int | None) -> Joined:
+async def watch(context: RequestContext, run_id: str, after: int | None, kind: type[Viewer] = Viewer) -> Joined:
     """Follow a run from after that event, or from now."""
     run, hub = await context.run(run_id), context.gateway.hub
     after = run.seq if after is None else after
     try:
-        with hub.adding(run.id, after) as viewer:
+        with hub.adding(run.id, after, kind) as viewer:
             status = await viewers.watch(context.live, run.id, viewer.id, after)
     except RefusedError as refused:
         if refused.refusal.code != "events_expired":

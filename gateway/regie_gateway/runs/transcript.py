@@ -94,7 +94,9 @@ def _visible(exchange: Exchange, server_calls: dict[str, str]) -> Iterator[Block
 
 
 def _outcome(call: ToolCall) -> Block | None:
-    block = {"type": "tool_result", "id": call.id, "name": call.name}
+    block: Block = {"type": "tool_result", "id": call.id, "name": call.name}
+    if call.edited is not None:
+        block["input"] = call.edited
     if call.decided and not call.decided.approve:
         return block | {"is_error": True, "denied": True}
     if returned := call.returned:

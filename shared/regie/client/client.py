@@ -1,14 +1,16 @@
 """The API's routes, as methods."""
 
 import secrets
-from collections.abc import Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from typing import Any, Literal, Self, TypedDict, Unpack
 
 import httpx2
 
 from regie.client.decisions import Decision
 from regie.client.run import Run
+from regie.client.thread import thread_events
 from regie.client.transport import Transport, file_path, header, run_path, thread_path, view, with_query
+from regie.wire.events import Event
 from regie.wire.views import FileView, MemoryView, Page, RunView, ThreadSummary, ThreadView
 
 Input = str | Sequence[Mapping[str, Any]]
@@ -85,6 +87,10 @@ class Client:
         """A thread with all its messages or, given a `limit`, the newest ones."""
         path = with_query(thread_path(thread_id), limit=limit, cursor=cursor)
         return view(await self._transport.send("GET", path), ThreadView)
+
+    def follow_thread(self, thread_id: str, *, after: str | None = None) -> AsyncIterator[Event]:
+        """The events of whatever runs on a thread, without end: from its active run's first, or `after` a run."""
+        return thread_events(self._transport, thread_id, after)
 
     async def list_threads(
         self, *, limit: int = 20, cursor: str | None = None, all_users: bool = False

@@ -121,6 +121,15 @@ async def ids_of_thread(transaction: Transaction, tenant: str, owner: str, threa
     return (await transaction.scalars(select(runs.c.id).where(*theirs))).all()
 
 
+async def next_of_thread(
+    database: Database, owner: str, tenant: str, thread_id: str, after_us: int
+) -> tuple[int, str] | None:
+    """The creation and the id of a thread's first run after that moment."""
+    theirs = runs.c.thread_id == thread_id, runs.c.tenant == tenant, runs.c.owner == owner
+    query = select(runs.c.created_at, runs.c.id).where(*theirs, runs.c.created_at > after_us)
+    return next(((at, id) for at, id in await database.read(query.order_by(runs.c.created_at).limit(1))), None)
+
+
 async def ids_of_descendants(transaction: Transaction, run_ids: Collection[str]) -> Sequence[str]:
     return (await transaction.scalars(select(runs.c.id).where(runs.c.root_id.in_(run_ids)))).all()
 

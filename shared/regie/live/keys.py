@@ -93,7 +93,7 @@ class Keys:
         self.alive = key("alive")  # sorted set: processes by when their lease lapses
         self.channel = key("channel")  # (process) pub/sub: frames for a gateway, revocations for a worker
         self.viewers = key("viewers")  # (gateway) hash: its viewers' runs and scopes
-        self.audience = key("audience")  # (run) hash: viewers per gateway
+        self.audience = key("audience")  # (run or thread) hash: viewers per gateway
         self.agents = key("agents")  # hash: the catalogue
         self.agents_seen = key("agents_seen")  # sorted set: agents by when a worker last served them
         self.last_sweep = key("last_sweep")  # string: when anyone last swept

@@ -98,6 +98,8 @@ class HeldCall(Struct, frozen=True):
     tool: str | None = None
     run: str | None = None
     """The sub-agent's run that made it, if any did."""
+    schema_json: str | None = None
+    """What an approver's edit of its input has to meet."""
 
 
 class DecisionRecord(Struct, frozen=True, omit_defaults=True):
@@ -111,6 +113,13 @@ class DecisionRecord(Struct, frozen=True, omit_defaults=True):
     at: int = 0
     answer: str | None = None
     after: int | None = None
+    by: str | None = None
+    reason: str | None = None
+    input_json: str | None = None
+
+    def view(self) -> DecisionView:
+        edited = msgspec.json.decode(self.input_json or "null")
+        return DecisionView(self.id, self.approve, self.key, self.user, moment(self.at), self.by, self.reason, edited)
 
 
 Phase = Literal["start", "model", "tools"]
@@ -293,7 +302,7 @@ class Run(Tokens, frozen=True, kw_only=True, omit_defaults=True):
             usage=self.as_usage(estimated=self.estimated),
             error=Error(self.error, self.error_message or Reason.explain(self.error)) if self.error else None,
             pending=self.pending,
-            decisions=[DecisionView(one.id, one.approve, one.key, one.user, moment(one.at)) for one in self.decisions],
+            decisions=[one.view() for one in self.decisions],
             background=self.background or self.detached,
             metadata=self.metadata,
             created_at=moment(self.created_us / 1000),

@@ -14,9 +14,28 @@ from regie.wire.states import Status
 _AT_ONCE = 50
 
 
-class ViewerId(Struct, frozen=True):
+class ViewerId(Struct, frozen=True, omit_defaults=True):
     gateway: str
     name: str
+    rides: bool = False
+    """It reads for a thread's stream, which is counted already and stays through a pause."""
+
+
+class Following(Struct, omit_defaults=True):
+    """A viewer of a thread, who has had its runs that were created up to `after_us`."""
+
+    thread: str
+    tenant: str
+    owner: str
+    viewer: ViewerId
+    after_us: int
+    user: str | None = None
+
+
+class _Next(Struct):
+    run: str | None = None
+    created_us: int = 0
+    refusal: Refusal | None = None
 
 
 class LogPage(Struct):
@@ -51,10 +70,18 @@ async def watch(live: Live, run_id: str, viewer: ViewerId, after: int) -> Status
     return reply.status
 
 
+async def follow(live: Live, following: Following) -> tuple[int, str] | None:
+    """Add a viewer to a thread. Returns the creation and the id of its next run, of those that Redis has in hand."""
+    reply = await live.script("follow_thread", following, _Next)
+    if reply.refusal:
+        raise RefusedError(reply.refusal)
+    return (reply.created_us, reply.run) if reply.run else None
+
+
 async def sync(
-    live: Live, gateway: str, *, left: Sequence[tuple[str, bool]] = (), present: Sequence[tuple[str, str]] = ()
+    live: Live, gateway: str, *, left: Sequence[tuple[str, bool]] = (), present: Sequence[tuple[str, str, bool]] = ()
 ) -> None:
-    """Tell Redis who has `left`, and whether to another gateway; and who is `present`, and at which run."""
+    """Tell Redis who has `left`, and whether to another gateway; and who is `present`, at which run, riding or not."""
     for batch in batched(present, _AT_ONCE):
         await live.script("sync_viewers", {"gateway": gateway, "left": (), "present": batch}, bool)
     for gone in batched(left, _AT_ONCE):
@@ -80,7 +107,7 @@ async def positions(live: Live, run_ids: list[str]) -> list[Position]:
 def appends(message: bytes) -> Iterator[tuple[bytes, bytes, bytes, bytes]]:
     """What a gateway's channel carries: run, the number before the frames, their last number, the frames.
 
-    An append of no frames says that the run waits again.
+    An append of no frames says that the run waits again or, of a thread, that it has a new run.
     """
     parts = iter(message.split(b"\0"))
     return zip(parts, parts, parts, parts, strict=True)

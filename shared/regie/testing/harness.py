@@ -316,15 +316,17 @@ class Outcome:
         """What the model was told of each call, in order, whether or not the caller may see it."""
         return [self._told[call.id] for call in self.calls if call.id in self._told]
 
-    def approve(self) -> "Outcome":
-        """Approve every pending call."""
+    def approve(
+        self, *, input: dict[str, Any] | None = None, by: str | None = None, reason: str | None = None
+    ) -> "Outcome":
+        """Approve every pending call, with `input` in the place of its arguments."""
         __tracebackhide__ = True
-        return self.confirm(*map(client.approve, self.pending))
+        return self.confirm(*(client.approve(call, input=input, by=by, reason=reason) for call in self.pending))
 
-    def deny(self, reason: str | None = None) -> "Outcome":
+    def deny(self, reason: str | None = None, *, by: str | None = None) -> "Outcome":
         """Deny every pending call."""
         __tracebackhide__ = True
-        return self.confirm(*(client.deny(call, reason) for call in self.pending))
+        return self.confirm(*(client.deny(call, reason, by=by) for call in self.pending))
 
     def supply(self, result: object) -> "Outcome":
         """Give the pending client tool its result."""

@@ -102,7 +102,7 @@ class Progress(Event, frozen=True, omit_defaults=True):
 
 
 class ToolResult(Event, frozen=True):
-    """A call has its result. `content` is there only for tools with `show_result`."""
+    """A call has its result. `content` is there only for tools with `show_result`, `input` if that was edited."""
 
     event = "tool_result"
     id: str
@@ -110,6 +110,7 @@ class ToolResult(Event, frozen=True):
     is_error: bool
     content: str | list[dict[str, Any]] | UnsetType = UNSET
     denied: Literal[True] | UnsetType = UNSET
+    input: dict[str, Any] | UnsetType = UNSET
 
 
 class PendingCall(Struct, frozen=True, omit_defaults=True):
@@ -120,6 +121,8 @@ class PendingCall(Struct, frozen=True, omit_defaults=True):
     input: dict[str, Any]
     needs: Literal["approval", "result"]
     approver: Literal["user", "backend"] = "user"
+    error: str | None = None
+    """Why the tool refused the last answer's edit, so that the call waits again."""
 
 
 class ConfirmRequired(Event, frozen=True):

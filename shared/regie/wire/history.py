@@ -209,6 +209,8 @@ class Decided(_Entry, tag="decided"):
     result: str | None = None
     is_error: bool = False
     stored: str | None = None
+    input: dict[str, Any] | None = None
+    """The arguments that the approver gave in the place of the model's."""
 
     @property
     def denial(self) -> str:
@@ -300,6 +302,7 @@ class ToolCall:
     decided: Decided | None = None
     started: bool = False
     returned: Returned | None = None
+    edited: dict[str, Any] | None = None
 
 
 @dataclass(slots=True)
@@ -330,6 +333,8 @@ def moments(entries: Iterable[Entry]) -> Iterator[Moment]:
             calls[entry.id].asked = entry
         elif isinstance(entry, Decided):
             calls[entry.id].decided = entry
+            if entry.result is None:  # A sub-agent's result follows the approval of its call.
+                calls[entry.id].edited = entry.input
 
 
 def text_block(text: str) -> Block:

@@ -24,13 +24,19 @@ class Page(Struct, Generic[T]):
 
 
 class DecisionView(Struct):
-    """Who answered a pending call: the API key's id, and the user if there was one."""
+    """Who answered a pending call: the API key's id, the user if there was one, and the name that the key gave.
+
+    `input` is set if they edited the call's arguments.
+    """
 
     id: str
     approve: bool
     key: str
     user: str | None
     at: datetime
+    by: str | None = None
+    reason: str | None = None
+    input: dict[str, Any] | None = None
 
 
 class RunView(Struct, kw_only=True):

@@ -95,3 +95,25 @@ def test_use_chat_approves_reloads_and_stops(page, run_in_page, bundle, demo):
     assert demo.model.requests[-1].hung_up.wait(20)
     run_in_page(script)
     expect(page.locator("p")).to_have_text(["Delete record 1", "It is gone"])
+
+
+def test_a_page_follows_a_thread(page, run_in_page, demo, user):
+    demo.model.on("Delete", Call("delete_record", id=2), "Deleted.")
+    paused = user.ask("Delete record 2", agent="demo", thread_id="t3")
+    run_in_page(recipe("Following a thread"))
+    expect(page.locator("output")).to_have_text("waiting:")
+    user.confirm(paused.run_id, {"id": paused.of("tool_use")[0]["id"], "approve": True}).finish()
+    expect(page.locator("output")).to_have_text("completed: Deleted.")
+    user.ask("And the time?", agent="demo", thread_id="t3")
+    expect(page.locator("output")).to_have_text("completed: It is noon.")
+
+
+def test_use_chat_shows_what_was_decided_elsewhere(page, run_in_page, bundle, demo, user):
+    demo.model.on("Remove", Call("delete_record", id=1), "Removed.")
+    paused = user.ask("Remove record 1", agent="demo", thread_id="chat")
+    run_in_page(bundle(recipe("useChat") + RENDER, "--jsx=automatic"))
+    expect(page.get_by_role("button", name="Approve")).to_be_visible()
+    user.confirm(paused.run_id, {"id": paused.of("tool_use")[0]["id"], "approve": True}).finish()
+    expect(page.locator("p")).to_have_text(["Remove record 1", "Removed."])
+    user.ask("And the time?", agent="demo", thread_id="chat")
+    expect(page.locator("p")).to_have_text(["Remove record 1", "Removed.", "And the time?", "It is noon."])

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import filterfalse, groupby
 from typing import Literal, TypedDict
 
+from regie.wire import jsontext
 from regie.wire.history import (
     COMPACTION,
     CUT_SHORT,
@@ -144,10 +145,21 @@ def _exchange(messages: list[ApiMessage], exchange: Exchange, blocks: list[Block
 
 def _result(call: ToolCall) -> Block:
     if call.returned:
-        return _result_block(call.id, call.returned.content, is_error=call.returned.is_error)
+        return _result_block(call.id, _with_edit(call, call.returned.content), is_error=call.returned.is_error)
     if call.decided and not call.decided.approve:
         return _result_block(call.id, call.decided.denial, is_error=True)
-    return _result_block(call.id, OUTCOME_UNKNOWN if call.started else NOT_RUN, is_error=True)
+    return _result_block(call.id, _with_edit(call, OUTCOME_UNKNOWN) if call.started else NOT_RUN, is_error=True)
+
+
+def _with_edit(call: ToolCall, content: str | list[Block]) -> str | list[Block]:
+    if call.edited is None:
+        return content
+    note = f"[The approver edited this call. In the place of your input, it had: {jsontext.dumps(call.edited)}]"
+    if isinstance(content, str):
+        return f"{content}\n\n{note}"
+    if content and content[-1]["type"] == "search_result":  # No other block may stand beside those.
+        return [*content[:-1], content[-1] | {"content": [*content[-1]["content"], text_block(note)]}]
+    return [*content, text_block(note)]
 
 
 def _result_block(call_id: str, content: str | list[Block], *, is_error: bool) -> Block:

@@ -15,7 +15,7 @@ from regie import Blocked, Context, Tool, ToolError
 from regie.live.records import HeldCall, NewRun
 from regie.live.steps import CallEnded, Delegate, Pause, StartCalls, StartedCall
 from regie.runtime import tracing
-from regie.tools.schemas import parse_strings
+from regie.tools.schemas import parse_strings, without_descriptions
 from regie.wire import jsontext
 from regie.wire.events import ConfirmRequired, PendingCall, ToolResult, ToolUse
 from regie.wire.history import Asked, Block, Returned, Started, ToolCall
@@ -93,12 +93,16 @@ class Calls:
             return self._prepare(call, tool, context)
         except ValidationError as invalid:
             problems = (f"{'.'.join(map(str, error['loc']))}: {error['msg']}" for error in invalid.errors())
-            return Settled(call, self._say(f"Invalid arguments. {'; '.join(problems)}"), "error")
+            why = f"Invalid arguments. {'; '.join(problems)}"
+            if call.edited is not None and not call.started:
+                original = parse_strings(call.input, tool.schema)
+                return PendingCall(call.id, call.name, original, "approval", tool.approver, why[:1000])
+            return Settled(call, self._say(why), "error")
         except BaseException as error:  # From the author's validator or `confirm`.
             return Settled(call, await self._explain(error, context), "error")
 
     def _prepare(self, call: ToolCall, tool: Tool[..., Any], context: Context) -> Ready | PendingCall:
-        given = parse_strings(call.input, tool.schema)
+        given = parse_strings(call.input, tool.schema) if call.edited is None else call.edited
         arguments = tool.bind(given, context)
         if tool.client or (not call.decided and not call.started and tool.needs_approval(arguments)):
             asked = posted.as_asked(tool, call.id, given)
@@ -126,11 +130,13 @@ class Calls:
 
     def _pause(self, pending: list[PendingCall], names: dict[str, str]) -> Pause:
         """`names` has the model's name for the tool of each call."""
-        tools = self._attempt.definition.tools
+        held = []
         for call in pending:
-            self._attempt.history.record(Asked(self._attempt.run.id, call.id, tools[names[call.id]].fingerprint))
+            tool = self._attempt.definition.tools[names[call.id]]
+            self._attempt.history.record(Asked(self._attempt.run.id, call.id, tool.fingerprint))
+            schema = None if tool.client else jsontext.dumps(without_descriptions(tool.schema))
+            held.append(HeldCall(call.id, call.approver == "backend", jsontext.dumps(call), call.name, None, schema))
         self._journal.emit(ConfirmRequired(pending))
-        held = [HeldCall(call.id, call.approver == "backend", jsontext.dumps(call), call.name) for call in pending]
         return Pause(jsontext.dumps(held))
 
     async def _run(self, ready: Ready) -> list[NewRun]:
@@ -192,4 +198,7 @@ class Calls:
         recorded = await self._attempt.history.record_result(call.returned)
         self._journal.step(CallEnded(posted.label(tool), outcome))
         denied: Any = outcome == "denied" or UNSET
-        self._journal.emit(ToolResult(call.id, call.name, is_error, recorded.content if shown else UNSET, denied))
+        edited = UNSET if call.edited is None else call.edited
+        self._journal.emit(
+            ToolResult(call.id, call.name, is_error, recorded.content if shown else UNSET, denied, edited)
+        )

@@ -39,6 +39,12 @@ export class Regie {
     return new Run(this, runId, null);
   }
 
+  /** Follows whatever runs on a thread, or does `after` a run. From the call of `onOpen` on, nothing is missed. */
+  follow(threadId, { after, onOpen } = {}) {
+    const query = after ? `?${new URLSearchParams({ after })}` : "";
+    return new Thread(this, `/v1/threads/${encodeURIComponent(threadId)}/events${query}`, onOpen);
+  }
+
   /** Any JSON route. It is tried once. */
   async request(method, path, body) {
     const response = await this.fetch(method, path, { body });
@@ -133,9 +139,10 @@ class Run {
     const patience = new Patience(this.#regie.retrySeconds);
     while (!closed.aborted) {
       try {
-        for await (const event of this.#connect(closed, () => patience.renew())) {
+        for await (const event of connect(this.#regie, (signal) => this.#open(signal), closed, patience)) {
           if (closed.aborted) return;
-          this.#apply(event);
+          if (!event.event) continue;
+          this.apply(event);
           if (this.#cancelWanted) await this.cancel();
           yield event;
           if (event.event === "done") return;
@@ -152,30 +159,6 @@ class Run {
     return `/v1/runs/${encodeURIComponent(this.id)}`;
   }
 
-  /** The events of one connection. It throws when that ends, unless there was nothing left to see. */
-  async *#connect(closed, onProgress) {
-    const hangUp = new AbortController();
-    const heard = async (promise) => {
-      const timer = setTimeout(() => hangUp.abort(), this.#regie.silenceSeconds * 1000);
-      return promise.finally(() => clearTimeout(timer));
-    };
-    try {
-      const response = await heard(this.#open(AbortSignal.any([closed, hangUp.signal])));
-      if (response.status === 204) return;
-      const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
-      for (let rest = ""; ;) {
-        const { value, done } = await heard(reader.read().catch(unreachable));
-        if (done) unreachable();
-        onProgress();
-        const frames = (rest + value).split("\n\n");
-        rest = frames.pop();
-        yield* frames.map(parseFrame).filter(Boolean);
-      }
-    } finally {
-      hangUp.abort();
-    }
-  }
-
   /** Either POST is safe to repeat: the first has an idempotency key, and the same answer again only joins. */
   async #open(signal) {
     if (!this.#post) {
@@ -188,7 +171,7 @@ class Run {
     return response;
   }
 
-  #apply({ id, event, data }) {
+  apply({ id, event, data }) {
     this.#lastEventId = id ?? this.#lastEventId;
     this.position = event === "queued" ? data.position : null;
     this.waitsFor = event === "queued" ? data.reason : null;
@@ -238,6 +221,74 @@ class Run {
   }
 }
 
+/** Iterate it for the events of a thread's runs, until `close()`. `run` sums up those of the present one. */
+class Thread {
+  run = null;
+
+  #regie;
+  #path;
+  #onOpen;
+  #lastEventId = null;
+  #closing = new AbortController();
+
+  constructor(regie, path, onOpen) {
+    this.#regie = regie;
+    this.#path = path;
+    this.#onOpen = onOpen;
+  }
+
+  close() {
+    this.#closing.abort();
+  }
+
+  async *[Symbol.asyncIterator]() {
+    const closed = this.#closing.signal;
+    const patience = new Patience(this.#regie.retrySeconds);
+    while (!closed.aborted) {
+      const headers = this.#lastEventId ? { "Last-Event-ID": this.#lastEventId } : {};
+      const open = (signal) => this.#regie.fetch("GET", this.#path, { headers, signal });
+      try {
+        for await (const event of connect(this.#regie, open, closed, patience)) {
+          if (closed.aborted) return;
+          if (!this.#lastEventId) this.#onOpen?.();
+          this.#lastEventId = event.id ?? this.#lastEventId;
+          if (!event.event) continue;
+          const [runId] = this.#lastEventId.split(":");
+          if (this.run?.id !== runId) this.run = new Run(this.#regie, runId, null);
+          this.run.apply(event);
+          yield event;
+        }
+      } catch (error) {
+        if (!closed.aborted) await patience.waitOrThrow(error, Boolean(this.#lastEventId) && error.status === 429);
+      }
+    }
+  }
+}
+
+/** The frames of one connection. It throws when that ends, unless there was nothing left to see. */
+async function* connect(regie, open, closed, patience) {
+  const hangUp = new AbortController();
+  const heard = async (promise) => {
+    const timer = setTimeout(() => hangUp.abort(), regie.silenceSeconds * 1000);
+    return promise.finally(() => clearTimeout(timer));
+  };
+  try {
+    const response = await heard(open(AbortSignal.any([closed, hangUp.signal])));
+    if (response.status === 204) return;
+    const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
+    for (let rest = ""; ;) {
+      const { value, done } = await heard(reader.read().catch(unreachable));
+      if (done) unreachable();
+      patience.renew();
+      const frames = (rest + value).split("\n\n");
+      rest = frames.pop();
+      yield* frames.map(parseFrame).filter(Boolean);
+    }
+  } finally {
+    hangUp.abort();
+  }
+}
+
 /** Backs off between attempts, until so many seconds of them have failed. */
 class Patience {
   constructor(seconds) {
@@ -272,7 +323,8 @@ function parseFrame(frame) {
     const colon = line.indexOf(": ");
     if (colon > 0) fields[line.slice(0, colon)] = line.slice(colon + 2);
   }
-  return fields.event && { id: fields.id ?? null, event: fields.event, data: JSON.parse(fields.data) };
+  if (!fields.event && !fields.id) return null;
+  return { id: fields.id ?? null, event: fields.event, data: JSON.parse(fields.data ?? "null") };
 }
 
 /** `crypto.randomUUID` is missing on pages served over plain HTTP. */

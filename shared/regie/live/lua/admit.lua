@@ -81,6 +81,7 @@ local function overrule(waiting, admission)
       local caller = type(held.run) == 'string' and held.run or waiting.id
       local entry = {kind = 'decided', run = caller, id = held.id, approve = false, reason = reason}
       local decision = {id = held.id, tool = held.tool, approve = false, key = sender.key, user = sender.user}
+      decision.reason = reason
       moves.decide(waiting, caller, cjson.encode(entry), decision)
     end
   end

@@ -11,9 +11,10 @@ return function(arg)
   local run = record.find(arg.run)
   if not run then return base.refuse('events_expired') end
   if arg.after > run.seq then return base.refuse('event_not_found') end
-  if arg.after == run.seq and (record.has_ended(run) or run.status == 'waiting') then return {seen = true} end
+  local is_at_rest = record.has_ended(run) or (run.status == 'waiting' and not arg.viewer.rides)
+  if arg.after == run.seq and is_at_rest then return {seen = true} end
   if redis.call('EXISTS', base.key('log', run.id)) == 0 then return base.refuse('events_expired') end
-  local refusal = not viewers.has(arg.viewer) and limits.over_streams(run)
+  local refusal = not arg.viewer.rides and not viewers.has(arg.viewer) and limits.over_streams(run)
   if refusal then return refusal end
   viewers.join(run, arg.viewer)
   return {status = run.status}

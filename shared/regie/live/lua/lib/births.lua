@@ -24,6 +24,7 @@ function births.create(new, viewer)
   outbox.bill(run, clock.today, {runs = 1})
   if viewer then require('viewers').join(run, viewer) end
   log.append(run, {new.first_event})
+  if run.thread then log.nudge_thread(run.thread) end
   metrics.note(run, 'queued')
   base.spend(150, #new.question_json)
   return run

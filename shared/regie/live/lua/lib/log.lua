@@ -2,13 +2,14 @@
 --
 -- A script publishes one message per process. For a gateway it holds, for each append and separated by NULs
 -- (which JSON cannot contain): the run, the number before the frames, their last number, and the frames.
--- Keys: channel, log
+-- Keys: audience, channel, log
 
 local base = require('base')
 local call, int, key = redis.call, base.int, base.key
 
 local log = {}
 local unsent = {}
+local NO_FRAMES = '\0' .. '0\0' .. '0\0'
 
 function log.send(process, message)
   local messages = unsent[process]
@@ -42,7 +43,12 @@ end
 
 -- Tells the run's gateways that it waits again, by an append of no frames.
 function log.nudge(run)
-  for gateway in string.gmatch(run.gateways or '', '%S+') do log.send(gateway, run.id .. '\0' .. '0\0' .. '0\0') end
+  for gateway in string.gmatch(run.gateways or '', '%S+') do log.send(gateway, run.id .. NO_FRAMES) end
+end
+
+-- Tells the gateways that follow a thread of a new run.
+function log.nudge_thread(thread)
+  for _, gateway in ipairs(call('HKEYS', key('audience', thread))) do log.send(gateway, thread .. NO_FRAMES) end
 end
 
 -- The text that was sent after event `seq`.

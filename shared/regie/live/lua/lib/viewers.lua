@@ -25,10 +25,11 @@ function viewers.has(viewer)
   return call('HEXISTS', key('viewers', viewer.gateway), viewer.name) == 1
 end
 
+-- `run` may stand for a thread, with its id and its owner.
 function viewers.join(run, viewer)
   if viewers.has(viewer) then return end
   local place = {run.id}
-  for _, payer in ipairs(limits.payers(run)) do
+  for _, payer in ipairs(viewer.rides and {} or limits.payers(run)) do
     call('SADD', key('streams', payer.scope), viewer.name)
     place[#place + 1] = payer.scope
   end
