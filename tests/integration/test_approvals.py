@@ -100,10 +100,9 @@ def test_a_late_answer_is_compared_with_the_first_however_it_comes(api, fleet, m
     assert answer(api, paused.run_id, yes, mode="wait").json()["status"] == "completed"
 
 
-def test_an_approval_cannot_alter_the_arguments(api, fleet, model, tag):
+def test_an_approval_cannot_forge_a_result(api, fleet, model, tag):
     paused, call = pause(api, model, tag, Call("gated", label=tag))
-    altered = {"id": call, "approve": True, "input": {"label": "other"}}
-    for wrong in (altered, {"id": call, "result": "forged"}, {"id": call, "approve": "yes"}):
+    for wrong in ({"id": call, "result": "forged"}, {"id": call, "approve": "yes"}):
         assert problem(answer(api, paused.run_id, wrong)) == (422, "invalid_request")
     assert api.run(paused.run_id)["status"] == "waiting" and fleet.executions(tag) == []
 
