@@ -35,6 +35,7 @@ _ROUTERS = (
     short.event_source,
     threads.event_source,
     threads.router,
+    threads.backends,
     files.router,
     memories.router,
     account.router,

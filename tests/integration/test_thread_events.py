@@ -90,3 +90,10 @@ async def test_the_python_client_follows(api, tag):
         while sum(isinstance(event, Done) for event in seen) < 2:
             seen.append(await anext(events))
     assert [event.run_id for event in seen if isinstance(event, RunStarted)] == later
+
+
+def test_an_imported_thread_is_followed_from_its_end(api, tag):
+    api.put(f"/v1/threads/{tag}", json={"agent": "plain", "messages": [{"role": "user", "text": "Old"}]})
+    page = follow(api, tag)
+    assert api.ask("new", thread_id=tag).run_id == page.until("run")["run_id"]
+    page.hang_up()
