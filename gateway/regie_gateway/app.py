@@ -34,6 +34,7 @@ _ROUTERS = (
     runs.event_source,
     short.router,
     short.event_source,
+    threads.event_source,
     threads.router,
     threads.backends,
     files.router,
