@@ -27,9 +27,20 @@ from regie.wire.events import (
     Usage,
 )
 from regie.wire.states import Status
-from regie.wire.views import FileView, MemoryView, MessageView, Page, RunView, ThreadSummary, ThreadView
+from regie.wire.views import (
+    BatchView,
+    FileView,
+    MemoryView,
+    MessageView,
+    Page,
+    ResultView,
+    RunView,
+    ThreadSummary,
+    ThreadView,
+)
 
 __all__ = [
+    "BatchView",
     "Citation",
     "Client",
     "ClientError",
@@ -51,6 +62,7 @@ __all__ = [
     "Queued",
     "Reset",
     "Result",
+    "ResultView",
     "Run",
     "RunOptions",
     "RunStarted",

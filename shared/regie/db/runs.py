@@ -25,6 +25,7 @@ _FIXED = {
     "key": "key_id",
     "parent": "parent_id",
     "root": "root_id",
+    "batch": "batch_id",
     "created_us": "created_at",
     "metadata_json": "metadata",
     "feedback_json": "feedback",  # Only `set_feedback` changes it.
@@ -72,6 +73,10 @@ async def get(database: Database, run_id: str) -> tuple[Run, list[Milestone]] | 
     """A run and its timeline."""
     rows = await database.look_up(_GET, id=run_id)
     return (_run(rows[0]), msgspec.json.decode(rows[0].timeline, type=list[Milestone])) if rows else None
+
+
+async def get_many(database: Database, run_ids: Collection[str]) -> dict[str, Run]:
+    return {row.id: _run(row) for row in await database.read(_RUNS.where(runs.c.id.in_(run_ids)))}
 
 
 async def page(
@@ -133,8 +138,21 @@ async def ids_of_thread(transaction: Transaction, tenant: str, owner: str, threa
     return (await transaction.scalars(select(runs.c.id).where(*theirs))).all()
 
 
+async def next_of_thread(
+    database: Database, owner: str, tenant: str, thread_id: str, after_us: int
+) -> tuple[int, str] | None:
+    """The creation and the id of a thread's first run after that moment."""
+    theirs = runs.c.thread_id == thread_id, runs.c.tenant == tenant, runs.c.owner == owner
+    query = select(runs.c.created_at, runs.c.id).where(*theirs, runs.c.created_at > after_us)
+    return next(((at, id) for at, id in await database.read(query.order_by(runs.c.created_at).limit(1))), None)
+
+
 async def ids_of_descendants(transaction: Transaction, run_ids: Collection[str]) -> Sequence[str]:
     return (await transaction.scalars(select(runs.c.id).where(runs.c.root_id.in_(run_ids)))).all()
+
+
+async def ids_of_batch(transaction: Transaction, batch_id: str, limit: int) -> Sequence[str]:
+    return (await transaction.scalars(select(runs.c.id).where(runs.c.batch_id == batch_id).limit(limit))).all()
 
 
 async def ids_of_owner(transaction: Transaction, owner: str, limit: int) -> Sequence[str]:
@@ -144,8 +162,10 @@ async def ids_of_owner(transaction: Transaction, owner: str, limit: int) -> Sequ
 
 
 async def ids_past_retention(transaction: Transaction, ended_before_us: int, limit: int) -> Sequence[str]:
-    """Runs with no thread that ended before then."""
-    query = select(runs.c.id).where(runs.c.thread_id.is_(None), runs.c.ended_at < ended_before_us)
+    """Runs with no thread and no batch that ended before then."""
+    query = select(runs.c.id).where(
+        runs.c.thread_id.is_(None), runs.c.batch_id.is_(None), runs.c.ended_at < ended_before_us
+    )
     return (await transaction.scalars(query.order_by(runs.c.ended_at).limit(limit))).all()
 
 
