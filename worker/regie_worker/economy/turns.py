@@ -75,10 +75,9 @@ class EconomyTurns:
         self, attempt: Attempt, error: ModelError, recovery: Recovery, request: Request, failures: int
     ) -> None:
         """Close a failed call's turn, and give the run up unless the call is worth making again."""
-        unbilled = error.reason is not Reason.UNCONFIRMED
         is_repaired = failures <= _MOST_REPAIRS and recovery.repair(error, request)
         if not (is_repaired or (error.is_passing and failures <= self._settings.model_retries)):
-            attempt.journal.step(CloseTurn(unbilled=unbilled))
+            attempt.journal.step(CloseTurn(unbilled=True))
             raise Interrupted(failed(recovery.failure or error.reason))
         attempt.journal.step(CloseTurn(unbilled=True, reset=recovery.failure or error.reason))
         attempt.journal.step(Retry(error.reason, attempt.definition.model, 0))
