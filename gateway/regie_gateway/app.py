@@ -24,6 +24,7 @@ from regie_gateway.routes import (
     metrics,
     notices,
     runs,
+    schedules,
     short,
     threads,
 )
@@ -39,6 +40,7 @@ _ROUTERS = (
     memories.router,
     account.router,
     account.backends,
+    schedules.router,
     ai_sdk.router,
     ag_ui.router,
     admin.router,

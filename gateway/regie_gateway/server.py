@@ -19,6 +19,7 @@ from regie.store.upkeep import Upkeep
 from regie_gateway.app import App
 from regie_gateway.gateway import Gateway
 from regie_gateway.http.connection import Connection
+from regie_gateway.schedules import ticker
 from regie_gateway.webhooks import WebhookCourier
 
 log = structlog.get_logger()
@@ -65,6 +66,7 @@ async def serve(settings: Settings, listener: socket.socket, stop: asyncio.Event
             hub.report_forever(),
             hub.tick_forever(),
             gateway.watch_memory(),
+            ticker.tick_forever(gateway),
             *upkeep.tasks(),
             WebhookCourier(store).deliver_forever(),
             _drain(gateway, server, stop, drain_seconds),

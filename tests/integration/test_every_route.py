@@ -12,6 +12,7 @@ from regie.store import credentials
 from regie.testing import Call
 from regie_gateway.app import App
 from tests.support.api import Api, problem
+from tests.support.schedules import FAR_OFF
 from tests.support.waiting import eventually
 
 OPEN = {"/healthz", "/readyz"}
@@ -25,6 +26,7 @@ class Victim(NamedTuple):
     run: dict
     thread: dict
     file: dict
+    schedule: dict
 
 
 @pytest.fixture
@@ -34,7 +36,8 @@ def victim(api, model, tag):
     model.on(tag, [SECRET, Call("gated", label=tag)])
     run_id = ana.ask(f"{SECRET} {tag}", thread_id=tag).run_id
     file = ana.post("/v1/files", files={"file": (f"{SECRET}.txt", SECRET)}).json()
-    return Victim(ana, ana.run(run_id), ana.thread(tag), file)
+    schedule = ana.post("/v1/schedules", json={"input": SECRET, "cron": FAR_OFF}).json()
+    return Victim(ana, ana.run(run_id), ana.thread(tag), file, schedule)
 
 
 def requests_at(victim):
@@ -42,6 +45,7 @@ def requests_at(victim):
     run, call_id = victim.run, victim.run["pending"][0]["id"]
     names = {
         "run_id": run["id"],
+        "schedule_id": victim.schedule["id"],
         "user": "ana",
         "agent": "plain",
         "tenant": run["tenant"],
@@ -56,6 +60,7 @@ def requests_at(victim):
         "decisions": [{"id": call_id, "approve": True}],
         "messages": [message | {"content": "hi", "text": "hi", "parts": [{"type": "text", "text": "hi"}]}],
         "runId": "r",
+        "cron": FAR_OFF,
         "feedback": {"score": 1},
         "agent": "plain",
         **dict.fromkeys(("thread_id", "threadId", "id"), run["thread_id"]),
@@ -78,6 +83,7 @@ def requests_at(victim):
 
 def assert_untouched(victim):
     assert victim.api.run(victim.run["id"]) == victim.run
+    assert victim.api.get(f"/v1/schedules/{victim.schedule['id']}").json() == victim.schedule
     assert victim.api.thread(victim.thread["id"]) == victim.thread
     assert victim.api.get(f"/v1/files/{victim.file['id']}").json() == victim.file
 
@@ -143,6 +149,8 @@ def test_no_route_shows_or_changes_what_is_someone_elses(fleet, model, api, vict
             assert problem(response) == (403, "forbidden"), path
         elif "{file_id}" in path:
             assert problem(response) == (404, "file_not_found"), path
+        elif "{schedule_id}" in path:
+            assert problem(response) in ((404, "schedule_not_found"), (403, "forbidden")), path
         elif "{run_id}" in path:
             assert problem(response) == (404, "run_not_found"), path
         elif response.status_code == 409:  # The stranger's own thread of that name, which the walk has made.

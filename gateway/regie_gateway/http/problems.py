@@ -26,6 +26,7 @@ PROBLEMS = {
     "run_not_found": (404, "There is no such run."),
     "thread_not_found": (404, "There is no such thread."),
     "file_not_found": (404, "There is no such file."),
+    "schedule_not_found": (404, "There is no such schedule."),
     "tenant_not_found": (404, "There is no such tenant."),
     "rewind_target_not_found": (404, "`rewind_to` is not a run of this thread."),
     "body_stalled": (408, "The rest of a large body did not come."),
@@ -60,7 +61,7 @@ class Problem(Exception):
 
 
 def explain(error: Exception) -> Response:
-    view = _view(error)
+    view = view_of(error)
     headers = dict(getattr(error, "headers", None) or {})
     if view.retry_after:
         headers["Retry-After"] = str(view.retry_after)
@@ -71,7 +72,7 @@ def explain(error: Exception) -> Response:
     return Response(msgspec.json.encode(view), view.status, headers, MEDIA_TYPE)
 
 
-def _view(error: Exception) -> ProblemView:
+def view_of(error: Exception) -> ProblemView:
     match error:
         case Problem():
             return error.view

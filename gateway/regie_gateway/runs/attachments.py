@@ -22,7 +22,7 @@ def are_inline(wanted: RunRequest) -> bool:
     return any(source and source.type == "base64" for source in sources)
 
 
-_INLINE_BYTES = 32 * 1024
+INLINE_BYTES = 32 * 1024
 """A longer message waits in the database, so that a full queue takes little of Redis."""
 _UNSCREENED_BYTES = 1024 * 1024
 """A message has to stay in Redis until it has passed `on_input`."""
@@ -37,7 +37,7 @@ async def take_in(
     frontend: Frontend | None = None,
 ) -> tuple[Question, list[NewFile]]:
     """A run's question as the history holds it, and the files that have to be stored for it."""
-    referenced, gathered, content = await _referenced(context, blocks), NewFiles(run), []
+    referenced, gathered, content = await referenced_files(context, blocks), NewFiles(run), []
     for place, block in enumerate(blocks):
         if agent.output_schema is not None and block.get("citations", {}).get("enabled"):
             raise Problem("invalid_request", f"input.{place}: an agent with structured output cannot give citations.")
@@ -48,13 +48,13 @@ async def take_in(
         _check_sums([*referenced, *(file for file, _ in gathered.files)])
     question = Question(run.id, content, label, frontend=frontend)
     if not run.unscreened:
-        return gathered.shrink(question, _INLINE_BYTES), gathered.files
+        return gathered.shrink(question, INLINE_BYTES), gathered.files
     if len(msgspec.json.encode(content)) > _UNSCREENED_BYTES:
         raise Problem("body_too_large", f"This agent takes {_UNSCREENED_BYTES:,} bytes of text. Upload more as a file.")
     return question, gathered.files
 
 
-async def _referenced(context: CallerContext, blocks: list[Block]) -> list[File]:
+async def referenced_files(context: CallerContext, blocks: list[Block]) -> list[File]:
     """The file of each block that refers to one."""
     wanted = {
         place: block["source"]["file_id"] for place, block in enumerate(blocks) if "file_id" in block.get("source", ())

@@ -27,7 +27,17 @@ from regie.wire.events import (
     Usage,
 )
 from regie.wire.states import Status
-from regie.wire.views import FileView, MemoryView, MessageView, Page, RunView, ThreadSummary, ThreadView
+from regie.wire.views import (
+    Feedback,
+    FileView,
+    MemoryView,
+    MessageView,
+    Page,
+    RunView,
+    ScheduleView,
+    ThreadSummary,
+    ThreadView,
+)
 
 __all__ = [
     "Citation",
@@ -38,6 +48,7 @@ __all__ = [
     "Done",
     "Error",
     "Event",
+    "Feedback",
     "FileMade",
     "FileView",
     "Input",
@@ -55,6 +66,7 @@ __all__ = [
     "RunOptions",
     "RunStarted",
     "RunView",
+    "ScheduleView",
     "Status",
     "Steer",
     "Text",

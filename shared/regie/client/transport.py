@@ -121,6 +121,10 @@ def file_path(file_id: str) -> str:
     return f"/v1/files/{_segment(file_id)}"
 
 
+def schedule_path(schedule_id: str) -> str:
+    return f"/v1/schedules/{_segment(schedule_id)}"
+
+
 def with_query(path: str, /, **parameters: str | int | None) -> str:
     return f"{path}?{httpx2.QueryParams({name: value for name, value in parameters.items() if value})}".removesuffix(
         "?"

@@ -233,6 +233,27 @@ memories = Table(
     _column("content", AnyText),
 )
 
+schedules = Table(
+    "regie_schedules",
+    metadata,
+    _column("id", AnyText, primary_key=True),
+    _column("tenant", AnyText),
+    _column("owner", AnyText, index=True),
+    _column("user_name", AnyText, nullable=True),
+    _column("key_id", AnyText),
+    _column("thread", AnyText, nullable=True),
+    _column("cron", AnyText),
+    _column("timezone", AnyText),
+    _column("request", Text),
+    _column("created_at", Moment),
+    _column("paused_reason", AnyText, nullable=True),
+    _column("tick_at", Moment, nullable=True),
+    _column("due_at", Moment, nullable=True, index=True),
+    _column("last_tick", Text, nullable=True),
+    _column("refused_ticks", BigInteger),
+    Index(None, "tenant", "created_at", "id"),
+)
+
 storage = Table(
     "regie_storage",  # The sizes of files, chapters and memories, summed.
     metadata,

@@ -6,7 +6,7 @@ import re
 import secrets
 import time
 
-from regie.db import credentials
+from regie.db import credentials, schedules
 from regie.db.credentials import ApiKey, Grant, Role
 from regie.live import credentials as live_credentials
 from regie.store import Store
@@ -39,6 +39,7 @@ async def revoke_key(store: Store, id: str) -> bool:
     """Returns whether there is such a key."""
     async with store.db.transaction() as transaction:
         await credentials.revoke_key(transaction, id, time.time())
+        await schedules.pause_of_key(transaction, id)
     await live_credentials.forget(store.live, [id])
     return await credentials.get_key(store.db, id) is not None
 

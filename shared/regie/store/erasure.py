@@ -6,7 +6,19 @@ billed first, and their bills stay.
 
 from collections.abc import Sequence
 
-from regie.db import Transaction, chapters, credentials, files, fleet, memories, notices, runs, threads, usage
+from regie.db import (
+    Transaction,
+    chapters,
+    credentials,
+    files,
+    fleet,
+    memories,
+    notices,
+    runs,
+    schedules,
+    threads,
+    usage,
+)
 from regie.db.threads import Thread
 from regie.live import credentials as live_credentials
 from regie.live import runs as live_runs
@@ -25,6 +37,7 @@ async def erase_thread(store: Store, thread: Thread) -> None:
 async def erase_user(store: Store, owner: Owner) -> None:
     """Erase all that a user has, a batch in each transaction. What they spent stays on the bill, under no name."""
     async with store.db.transaction() as transaction:
+        await schedules.delete_of_owner(transaction, owner.id)
         tokens = await credentials.delete_tokens(transaction, owner)
         await live_credentials.forget(store.live, tokens)
     await live_credentials.forget(store.live, tokens)  # A gateway may have copied one again before the commit.
@@ -68,5 +81,6 @@ async def erase_archived(store: Store, transaction: Transaction, thread: Thread)
 
 
 async def _erase_thread(store: Store, transaction: Transaction, thread: Thread) -> None:
+    await schedules.delete_of_owner(transaction, thread.owner, thread.thread)  # A tick would begin it again.
     await live_runs.erase_thread(store.live, thread.thread)
     await erase_archived(store, transaction, thread)

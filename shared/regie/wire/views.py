@@ -160,3 +160,34 @@ class ProblemView(Struct, omit_defaults=True):
     detail: str
     limit: str | None = None
     retry_after: int | None = None
+
+
+class TickView(Struct):
+    """The time that a tick was for, and the run that it started or why it was refused."""
+
+    at: datetime
+    run_id: str | None = None
+    error: ProblemView | None = None
+
+
+PausedReason = Literal["requested", "key_revoked"]
+
+
+class ScheduleView(Struct, kw_only=True):
+    """`key` is the id of the API key whose runs it starts. `refused_ticks` counts the ticks that never started one."""
+
+    id: str
+    agent: str
+    input: str | list[Block]
+    cron: str
+    timezone: str
+    thread_id: str | None
+    metadata: dict[str, Any]
+    user: str | None
+    key: str
+    status: Literal["active", "paused"]
+    paused_reason: PausedReason | None
+    next_run_at: datetime | None
+    last_tick: TickView | None
+    refused_ticks: int
+    created_at: datetime

@@ -149,6 +149,27 @@ def upgrade() -> None:
         has_one = sa.text(f"{name}_id IS NOT NULL")
         op.create_index(f"regie_runs_by_{name}", "regie_runs", indexed, postgresql_where=has_one, sqlite_where=has_one)
     op.create_table(
+        "regie_schedules",
+        sa.Column("id", TEXT, nullable=False),
+        sa.Column("tenant", TEXT, nullable=False),
+        sa.Column("owner", TEXT, nullable=False),
+        sa.Column("user_name", TEXT, nullable=True),
+        sa.Column("key_id", TEXT, nullable=False),
+        sa.Column("thread", TEXT, nullable=True),
+        sa.Column("cron", TEXT, nullable=False),
+        sa.Column("timezone", TEXT, nullable=False),
+        sa.Column("request", sa.Text(), nullable=False),
+        sa.Column("created_at", MOMENT, nullable=False),
+        sa.Column("paused_reason", TEXT, nullable=True),
+        sa.Column("tick_at", MOMENT, nullable=True),
+        sa.Column("due_at", MOMENT, nullable=True),
+        sa.Column("last_tick", sa.Text(), nullable=True),
+        sa.Column("refused_ticks", sa.BigInteger(), nullable=False),
+        sa.PrimaryKeyConstraint("id"),
+    )
+    for indexed in (["owner"], ["due_at"], ["tenant", "created_at", "id"]):
+        op.create_index(f"regie_schedules_by_{'_'.join(indexed)}", "regie_schedules", indexed)
+    op.create_table(
         "regie_storage",
         sa.Column("tenant", TEXT, nullable=False),
         sa.Column("owner", TEXT, nullable=False),
