@@ -17,6 +17,7 @@ from regie.settings import Settings
 from regie.store import Store
 from regie.store.upkeep import Upkeep
 from regie_gateway.app import App
+from regie_gateway.batches.feeder import Feeder
 from regie_gateway.gateway import Gateway
 from regie_gateway.http.connection import Connection
 from regie_gateway.schedules import ticker
@@ -67,6 +68,7 @@ async def serve(settings: Settings, listener: socket.socket, stop: asyncio.Event
             hub.tick_forever(),
             gateway.watch_memory(),
             ticker.tick_forever(gateway),
+            Feeder(gateway).feed_forever(),
             *upkeep.tasks(),
             WebhookCourier(store).deliver_forever(),
             _drain(gateway, server, stop, drain_seconds),

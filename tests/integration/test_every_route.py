@@ -4,6 +4,7 @@ import re
 from types import SimpleNamespace
 from typing import NamedTuple
 
+import httpx2
 import pytest
 from fastapi.routing import iter_route_contexts
 
@@ -11,6 +12,7 @@ from regie.settings import Settings
 from regie.store import credentials
 from regie.testing import Call
 from regie_gateway.app import App
+from tests.support import batches
 from tests.support.api import Api, problem
 from tests.support.schedules import FAR_OFF
 from tests.support.waiting import eventually
@@ -27,6 +29,7 @@ class Victim(NamedTuple):
     thread: dict
     file: dict
     schedule: dict
+    batch: dict
 
 
 @pytest.fixture
@@ -37,7 +40,8 @@ def victim(api, model, tag):
     run_id = ana.ask(f"{SECRET} {tag}", thread_id=tag).run_id
     file = ana.post("/v1/files", files={"file": (f"{SECRET}.txt", SECRET)}).json()
     schedule = ana.post("/v1/schedules", json={"input": SECRET, "cron": FAR_OFF}).json()
-    return Victim(ana, ana.run(run_id), ana.thread(tag), file, schedule)
+    batch = batches.ended(ana, batches.create(ana, [{"id": SECRET, "input": "hi"}]))
+    return Victim(ana, ana.run(run_id), ana.thread(tag), file, schedule, batch)
 
 
 def requests_at(victim):
@@ -50,11 +54,13 @@ def requests_at(victim):
         "agent": "plain",
         "tenant": run["tenant"],
         "file_id": victim.file["id"],
+        "batch_id": victim.batch["id"],
     }
     message = {"id": "m", "role": "user"}
     fields = {
         "input": "hi",
         "prompt": "hi",
+        "items": [{"id": "i", "input": "hi"}],
         "title": "taken",
         "user": "ana",
         "decisions": [{"id": call_id, "approve": True}],
@@ -81,11 +87,26 @@ def requests_at(victim):
                 yield path, {"method": method, "url": url, "json": body, "files": files, "params": query}
 
 
+def send(caller, request, **options):
+    """The response. A thread's stream has no end, so it is read up to a run's `done`."""
+    if not re.fullmatch("/v1/threads/.*/events", request["url"]):
+        return caller.request(**request, **options)
+    with caller.stream(**request, **options) as response:
+        text, is_stream = "", response.status_code == 200
+        if is_stream:  # Its thread may be idle.
+            caller.submit("hi", thread_id=request["url"].split("/")[3], mode="wait", if_busy="reject")
+        for chunk in response.iter_text():
+            if "event: done" in (text := text + chunk):
+                break
+    return httpx2.Response(response.status_code, headers=response.headers, text=text)
+
+
 def assert_untouched(victim):
     assert victim.api.run(victim.run["id"]) == victim.run
     assert victim.api.get(f"/v1/schedules/{victim.schedule['id']}").json() == victim.schedule
     assert victim.api.thread(victim.thread["id"]) == victim.thread
     assert victim.api.get(f"/v1/files/{victim.file['id']}").json() == victim.file
+    assert batches.get(victim.api, victim.batch) == victim.batch
 
 
 def revoked_key(fleet, api):
@@ -124,7 +145,8 @@ def test_a_monitor_key_reads_metrics_and_nothing_else(fleet, api, victim):
 def test_the_walk_aims_true(victim):
     for path, request in requests_at(victim):
         if request["method"] == "get" and "{" in path and not path.startswith(FOR_OPERATORS):
-            assert SECRET in victim.api.request(**request).text, path
+            shown = send(victim.api, request).text
+            assert (victim.batch["created_at"] if path.endswith("{batch_id}") else SECRET) in shown, path
 
 
 STRANGERS = {
@@ -143,10 +165,13 @@ def test_no_route_shows_or_changes_what_is_someone_elses(fleet, model, api, vict
     headers = {"last-event-id": f"{victim.run['id']}:1"} if resuming else {}
     model.requests.clear()
     for path, request in requests_at(victim):
-        response = stranger.request(**request, headers=headers)
+        response = send(stranger, request, headers=headers)
         assert SECRET not in response.text and victim.run["id"] not in response.text, path
+        assert victim.batch["id"] not in response.text, path
         if path.startswith(FOR_OPERATORS):
             assert problem(response) == (403, "forbidden"), path
+        elif "{batch_id}" in path:
+            assert problem(response) in ((404, "batch_not_found"), (403, "forbidden")), path
         elif "{file_id}" in path:
             assert problem(response) == (404, "file_not_found"), path
         elif "{schedule_id}" in path:

@@ -122,6 +122,12 @@ Input = Annotated[
 ]
 
 
+def blocks_of(input: Input) -> list[Block]:
+    if isinstance(input, str):
+        return [{"type": "text", "text": input}]
+    return [block.model_dump(exclude_none=True) for block in input]
+
+
 class RunRequest(Body):
     input: Input
     agent: TrimmedName | None = None
@@ -149,9 +155,7 @@ class RunRequest(Body):
 
     @property
     def blocks(self) -> list[Block]:
-        if isinstance(self.input, str):
-            return [{"type": "text", "text": self.input}]
-        return [block.model_dump(exclude_none=True) for block in self.input]
+        return blocks_of(self.input)
 
 
 class DecisionRequest(Body):
@@ -161,9 +165,13 @@ class DecisionRequest(Body):
     approve: StrictBool | None = None
     reason: str | None = Field(default=None, max_length=4000)
     result: Any = None
+    input: dict[str, Any] | None = Field(default=None, description="For an API key: all the arguments to run it with.")
+    by: TrimmedName | None = Field(default=None, description="For an API key: who decided.")
 
     @model_validator(mode="after")
     def _one_answer(self) -> Self:
+        if self.input is not None and not self.approve:
+            raise ValueError("input goes only with approve: true")
         if "result" not in self.model_fields_set if self.approve is None else self.result is not None:
             raise ValueError("a decision has either approve or result")
         return self

@@ -25,7 +25,7 @@ from regie.wire.states import Status
 from regie_gateway.gateway import Gateway
 from regie_gateway.http.context import CallerContext, RequestContext
 from regie_gateway.http.problems import Problem
-from regie_gateway.http.requests import MAX_NAME, RunRequest
+from regie_gateway.http.requests import RunRequest
 from regie_gateway.runs import attachments
 from regie_gateway.runs.following import Joined, watch
 
@@ -80,7 +80,7 @@ async def _start(
     if context.gateway.store_is_full:
         raise Problem("store_full")
     agent, blocks = await context.gateway.catalogue.choose(wanted.agent, context.caller), wanted.blocks
-    run = _new_run(context, wanted, agent, blocks)
+    run = new_run(context, wanted, agent, blocks)
     structlog.contextvars.bind_contextvars(run_id=run.id)
     admission = Admission(
         run=run,
@@ -128,7 +128,7 @@ async def _prepare(context: CallerContext, wanted: RunRequest, admission: Admiss
         await files.add_input(context.store, owner, new_files)
 
 
-def _new_run(context: CallerContext, wanted: RunRequest, agent: AgentInfo, blocks: list[Block]) -> Run:
+def new_run(context: CallerContext, wanted: RunRequest, agent: AgentInfo, blocks: list[Block]) -> Run:
     caller, owner, settings = context.caller, context.caller.owner, context.gateway.settings
     if wanted.system and not agent.allow_system:
         raise Problem("invalid_request", f"The agent {agent.name!r} does not take a system text.")
@@ -186,8 +186,6 @@ async def _rejoin(context: RequestContext, run_id: str, wanted: RunRequest) -> J
 
 def _once(context: RequestContext, wanted: RunRequest, stand_in: str | None) -> Once | None:
     owner, key = context.caller.owner, context.idempotency_key
-    if len(key) > MAX_NAME:
-        raise Problem("invalid_request", f"Idempotency-Key may be {MAX_NAME} characters at most.")
     if key:
         return Once(owner.name(key), digest(wanted.model_dump()))
     return Once(owner.name(stand_in), digest(stand_in)) if stand_in else None

@@ -28,11 +28,13 @@ from regie.wire.events import (
 )
 from regie.wire.states import Status
 from regie.wire.views import (
+    BatchView,
     Feedback,
     FileView,
     MemoryView,
     MessageView,
     Page,
+    ResultView,
     RunView,
     ScheduleView,
     ThreadSummary,
@@ -40,6 +42,7 @@ from regie.wire.views import (
 )
 
 __all__ = [
+    "BatchView",
     "Citation",
     "Client",
     "ClientError",
@@ -62,6 +65,7 @@ __all__ = [
     "Queued",
     "Reset",
     "Result",
+    "ResultView",
     "Run",
     "RunOptions",
     "RunStarted",

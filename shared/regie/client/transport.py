@@ -125,6 +125,10 @@ def schedule_path(schedule_id: str) -> str:
     return f"/v1/schedules/{_segment(schedule_id)}"
 
 
+def batch_path(batch_id: str) -> str:
+    return f"/v1/batches/{_segment(batch_id)}"
+
+
 def with_query(path: str, /, **parameters: str | int | None) -> str:
     return f"{path}?{httpx2.QueryParams({name: value for name, value in parameters.items() if value})}".removesuffix(
         "?"

@@ -8,8 +8,11 @@ local clock = require('clock')
 local settings = require('settings')
 local call, int, key = redis.call, base.int, base.key
 
-local function let_go(id, ended, thread)
+local ITEM_LASTS = 10000 -- So that Redis does not grow with a batch.
+
+local function let_go(id, ended, thread, batch)
   local lasts = thread and settings.log_retention or math.min(settings.log_retention, settings.run_retention)
+  if batch then lasts = math.min(lasts, ITEM_LASTS) end
   for _, name in ipairs({key('run', id), key('text', id), key('log', id)}) do
     call('PEXPIREAT', name, int(ended + lasts))
   end
@@ -25,11 +28,12 @@ end
 return function(items)
   for _, item in ipairs(items) do
     local run = key('run', item.run)
-    local outbox_id, ended, thread, brief = unpack(call('HMGET', run, 'outbox_id', 'ended', 'thread', 'brief_json'))
+    local fields = call('HMGET', run, 'outbox_id', 'ended', 'thread', 'batch', 'brief_json')
+    local outbox_id, ended, thread, batch, brief = unpack(fields)
     if item.is_pause then call('HDEL', key('pauses', item.run), item.id) end
     if ended and outbox_id == item.id then
       if brief then call('HDEL', run, 'brief_json') end
-      let_go(item.run, ended, thread)
+      let_go(item.run, ended, thread, batch)
     end
   end
   local last = items[#items].id
