@@ -4,6 +4,7 @@ import argparse
 import io
 import itertools
 import json
+import random
 import sys
 import threading
 import time
@@ -11,6 +12,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext, redirect_stdout
 
+from regie.store import notices
 from tests.chaos.checker import Checker
 from tests.chaos.clients import Client
 from tests.chaos.faults import Storm
@@ -19,6 +21,7 @@ from tests.chaos.unfenced import unfenced
 from tests.support.fleet import Fleet
 from tests.support.postgres import Postgres
 from tests.support.proxy import Proxy
+from tests.support.receiver import Receiver
 
 ROOMY = {
     "runs_per_minute": 10**6,
@@ -90,19 +93,22 @@ def main(options, postgres):
     # With a sync for each write, Redis keeps all that it acknowledged even through kill -9.
     fleet = Fleet("--appendfsync", "always", responder=model, daily_budget_usd=10**5, log_error_text=True)
     fleet.settings["database_url"] = postgres.create_database() if postgres else f"sqlite:///{fleet.folder}/regie.db"
-    with fleet, Proxy(fleet) as proxy:
+    statuses = random.Random(options.seed)
+    with fleet, Proxy(fleet) as proxy, Receiver(lambda: statuses.choice((204, 204, 204, 500))) as receiver:
         env = unfenced(fleet.folder / "copy") if options.without_fencing else {}
         storm = Storm(fleet, proxy, postgres, options.seed, env | {"REGIE_PRICES": PRICES})
         urls, api = (
             [gateway.url for gateway in fleet.gateways],
             fleet.api(daily_budget_usd=tight_budget(options), **ROOMY),
         )
+        fleet.in_store(lambda store: notices.set_webhook(store, api.tenant, receiver.url))
         clients = [Client(f"user-{number}", urls, api.key, options.seed) for number in range(1 + options.clients)]
         violations = weather(storm, clients, options) + storm.deaths
         exchanges = [exchange for client in clients for exchange in client.exchanges]
-        checker = Checker(fleet, api, model, exchanges)
+        checker = Checker(fleet, api, model, exchanges, receiver)
         violations += checker.violations()
     summarise(storm, exchanges, checker.milestones)
+    say(f"{len(receiver.taken()):7}  notices, which took the flaky webhook {len(receiver.posts)} posts")
     for check, alike in itertools.groupby(violations, lambda violation: violation.partition(":")[0]):
         found = list(alike)
         say(

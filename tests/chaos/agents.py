@@ -5,7 +5,7 @@ import os
 import time
 from pathlib import Path
 
-from regie import Agent, tool
+from regie import Agent, Hooks, tool
 
 PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg=="
 
@@ -55,4 +55,14 @@ async def poison(label: str, seconds: float) -> str:
     os._exit(int(os.environ["POISONED"]))
 
 
-clerk = Agent("clerk", model="claude-opus-4-8", tools=[look_up, draw, charge, delete, poison], max_tokens=100_000)
+class Tell(Hooks):
+    def on_pause(self, run, ctx):
+        with Path(os.environ["FLEET_FOLDER"], "told").open("a") as file:
+            file.write(" ".join([run.id, run.status, *(call.id for call in run.pending)]) + "\n")
+
+    on_end = on_pause
+
+
+clerk = Agent(
+    "clerk", model="claude-opus-4-8", tools=[look_up, draw, charge, delete, poison], max_tokens=100_000, hooks=[Tell()]
+)

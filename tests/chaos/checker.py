@@ -22,12 +22,13 @@ LASTING |= {"wake", "served", "totals"}
 EXPIRING = {"credential", "idempotency", "claimed", "duty", "reconnecting", "recent", "requests", "ledger", "minute"}
 EXPIRING |= {"backoff", "failing", "headroom", "paced"}
 """Those that may outlast an erasure for a while. They hold nothing that a user wrote."""
-ERASED_TABLES = ("runs", "labels", "threads", "chapters", "files", "file_contents", "tokens")
+ERASED_TABLES = ("runs", "labels", "threads", "chapters", "files", "file_contents", "tokens", "notices")
 AMOUNTS = ("input_tokens", "output_tokens", "cache_creation_input_tokens", "cache_read_input_tokens", "cost_nanousd")
 
 
 class Checker:
-    def __init__(self, fleet, api, model, exchanges):
+    def __init__(self, fleet, api, model, exchanges, receiver):
+        self._receiver = receiver
         self._fleet, self._api, self._model, self._exchanges = fleet, api, model, exchanges
         # Before any listing, which would archive it.
         self._unarchived = _lasting(lambda: fleet.redis.xrange(redis_key("outbox")))
@@ -40,6 +41,7 @@ class Checker:
         checks += (self.no_innocent_run_failed, self.each_approved_call_was_started)
         checks += (self.tools_ran_at_most_once, self.threads_are_whole, self.each_run_has_its_row)
         checks += (self.chapters_match_their_runs, self.storage_adds_up, self.the_bill_adds_up)
+        checks += (self.each_pause_and_end_was_told,)
         checks += (self.nothing_is_left_over, self.erasure_leaves_only_the_bill, self.no_error_was_logged)
         return [f"{check.__name__.replace('_', ' ')}: {violation}" for check in checks for violation in _all(check)]
 
@@ -168,6 +170,21 @@ class Checker:
             if reserved := int(redis.hget(ledger, "reserved") or 0):
                 yield f"{ledger.decode()} still reserves {reserved}"
 
+    def each_pause_and_end_was_told(self):
+        self._receiver.answer = lambda: 204
+        undelivered = _lasting(lambda: self._rows("SELECT run_id, kind, error FROM regie_notices"), seconds=300)
+        yield from (f"{notice} is still not delivered" for notice in undelivered)
+        happened = {(exchange.run_id, exchange.status) for exchange in self._exchanges}
+        for exchange in self._exchanges:
+            pauses = (event.data["calls"] for event in exchange.events if event.name == "confirm_required")
+            happened |= {(exchange.run_id, "waiting", *(call["id"] for call in calls)) for calls in pauses}
+        runs = (notice["data"] for notice in self._receiver.taken())
+        by_webhook = {(run["id"], run["status"], *(call["id"] for call in run["pending"])) for run in runs}
+        by_hooks = {tuple(line.split()) for line in (self._fleet.folder / "told").read_text().splitlines()}
+        for who, told in (("webhook", by_webhook), ("hooks", by_hooks)):
+            yield from (f"the {who} never heard of {one}" for one in happened - told)
+            yield from (f"the {who} heard of {one}, which no client saw" for one in told - happened)
+
     def no_error_was_logged(self):
         for node in self._fleet.gateways + self._fleet.workers:
             lines = [line for line in node.log.split("\n")[:-1] if line.startswith("{")]
@@ -254,9 +271,9 @@ def _follows(earlier, later):
     return step == 1 or (step == 2 and earlier.name == "confirm_required")
 
 
-def _lasting(find):
+def _lasting(find, seconds=4 * LEASE):
     """What is still found once the leases of dead processes have had time to lapse."""
-    give_up = time.monotonic() + 4 * LEASE
+    give_up = time.monotonic() + seconds
     while (found := find()) and time.monotonic() < give_up:
         time.sleep(0.5)
     return found
