@@ -22,13 +22,15 @@ def main(
     alone: Annotated[bool, typer.Option("--alone", help="Régie without its peers.")] = False,
     seconds: Annotated[float | None, typer.Option(min=1, help="The length of each steady window.")] = None,
     scene: Annotated[list[str] | None, typer.Option(help="Only this scene of neighbours. May be repeated.")] = None,
+    items: Annotated[list[int] | None, typer.Option(min=1, help="The size of a batch. May be repeated.")] = None,
     store: Annotated[
         bool | None,
         typer.Option(help="Keep the results and rewrite the docs. By default, if no other option is given."),
     ] = None,
 ) -> None:
     """Measure Régie. The exit status is 1 if a measure could not finish; a missed target is only reported."""
-    plan, chosen, failed = Plan(quick, alone, seconds, tuple(scene or ())), _expand(names or ["core"]), False
+    plan = Plan(quick, alone, seconds, tuple(scene or ()), tuple(items or ()))
+    chosen, failed = _expand(names or ["core"]), False
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     gc.disable()  # Its pauses would count against the server.

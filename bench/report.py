@@ -18,6 +18,7 @@ class Plan:
     alone: bool = False
     seconds: float | None = None
     scenes: tuple[str, ...] = ()
+    items: tuple[int, ...] = ()
 
     @property
     def contenders(self) -> tuple[str, ...]:
@@ -27,7 +28,8 @@ class Plan:
     def options(self) -> str:
         seconds = f" --seconds {self.seconds:g}" if self.seconds else ""
         scenes = "".join(f" --scene {scene}" for scene in self.scenes)
-        return " --quick" * self.quick + " --alone" * self.alone + seconds + scenes
+        items = "".join(f" --items {size}" for size in self.items)
+        return " --quick" * self.quick + " --alone" * self.alone + seconds + scenes + items
 
     def size(self, full: T, quick: T) -> T:
         return quick if self.quick else full

@@ -6,4 +6,4 @@ SETS = {
     "harm": ("neighbours", "scripts", "poison"),
     "scale": ("workers", "costs"),
 }
-ALL = (*(name for names in SETS.values() for name in names), "soak")
+ALL = (*(name for names in SETS.values() for name in names), "batch", "soak")

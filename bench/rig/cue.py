@@ -32,6 +32,8 @@ class Cue(NamedTuple):
     """If set, the model notes under it when the connection closed."""
     is_refused: int = 0
     """If set, the model answers 429."""
+    is_output: int = 0
+    """If set, the model answers with an invoice in JSON, whole, after one interval."""
 
     def __str__(self) -> str:
         return f"cue({' '.join(map(str, self))})"

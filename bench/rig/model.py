@@ -55,6 +55,12 @@ def whole(body: bytes, status: bytes = b"200 OK") -> bytes:
 REFUSAL = whole(b'{"error": {"type": "rate_limit_error"}}', b"429 Too Many Requests\r\nretry-after: 1")
 TEXT_OPENING, TEXT_CLOSING = opening({"type": "text", "text": ""}), closing("end_turn")
 TEXT_DELTA = event("content_block_delta", index=0, delta={"type": "text_delta", "text": "%b"})
+OUTPUT = TEXT_OPENING + chunk(TEXT_DELTA % rb"{\"vendor\": \"Acme\", \"total\": 12.5}") + TEXT_CLOSING
+
+
+def _send_output(transport: asyncio.WriteTransport) -> None:
+    if not transport.is_closing():
+        transport.write(OUTPUT)
 
 
 class Reply:
@@ -100,6 +106,8 @@ class Stage:
     def answer(self, transport: asyncio.WriteTransport, cue: Cue, results: int) -> None:
         if cue.is_refused:
             transport.write(REFUSAL)
+        elif cue.is_output:
+            asyncio.get_running_loop().call_later(cue.interval_ms / 1000, _send_output, transport)
         elif results < cue.tool_calls:
             transport.write(tool_turn(cue.result_characters))
         elif (reply := Reply(transport, cue)).say(TEXT_OPENING):

@@ -21,3 +21,7 @@ def test_the_measures_that_reach_into_the_store_finish():
 def test_no_chat_fails_beside_a_bad_neighbour():
     output = bench("scripts", "neighbours", "--scene", "rate_limited", "--scene", "missing")
     assert re.search(r"Failed chats beside a bad neighbour +\| 0 ", output)
+
+
+def test_each_item_of_a_batch_has_its_result_although_a_worker_and_a_gateway_die():
+    assert re.search(r"Items of a batch without their one result +\| 0 ", bench("batch"))

@@ -45,7 +45,7 @@ def test_a_single_column_keeps_its_commas_and_semicolons(tmp_path):
         ("a.csv", 'sep=,\nid,input\n1,"two\nlines"\n2, \n', "line 5: input is empty"),
         ("a.csv", 'id,input\n1,"open\n2,x\n', "line 2: its quotes do not match"),
         ("a.csv", "id,input\n1,one, two\n", "line 2: it has 3 cells"),
-        ("a.csv", "No header\nhere\n", "line 1: there is no 'input'"),
+        ("a.csv", "No header\nhere\n", "line 1: in the header, there is no 'input'"),
         ("a.csv", "input\n\n", "no items"),
         ("a.xlsx", b"PK\x03\x04", "Save it as CSV"),
     ],

@@ -82,7 +82,7 @@ def _json_values(path: Path, text: str) -> Iterator[tuple[str, Any]]:
             try:
                 yield where, jsontext.loads(line.encode())
             except (ValueError, RecursionError) as error:
-                raise BadInputError(where, f"this is not JSON ({error})") from None
+                raise BadInputError(where, f"this is not JSON: {getattr(error, 'msg', error)}") from None
 
 
 def _rows(path: Path, text: str, column: str | None) -> Iterator[Record]:
@@ -93,7 +93,7 @@ def _rows(path: Path, text: str, column: str | None) -> Iterator[Record]:
     where, header = next(rows, (str(path), []))
     names = [name.strip() or f"column {number}" for number, name in enumerate(header, 1)]
     if names and not input_field(names, column):
-        raise BadInputError(where, no_input(names, column))
+        raise BadInputError(where, f"in the header, {no_input(names, column)}")
     if twice := [name for name in names if names.count(name) > 1]:
         raise BadInputError(where, f"two columns are named {twice[0]!r}")
     for where, cells in rows:
