@@ -1,6 +1,7 @@
 import asyncio
 import socket
 from contextlib import asynccontextmanager, suppress
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
@@ -302,3 +303,17 @@ async def test_a_run_gathers_its_files_and_omissions_and_tells_of_no_answer(clie
     assert [one.reason for one in run.omitted] == ["file_lost"]
     assert (await client.get_thread(tag)).messages[0].omitted == run.omitted
     assert (await (await client.start(tag)).finish()).error.reason == "no_answer"
+
+
+async def test_listings_page_by_themselves_and_take_filters(client, monkeypatch):
+    for subject in ("runs", "batches"):
+        monkeypatch.setattr(f"regie.client.routes.{subject}.PAGE_SIZE", 2)
+    began = datetime.now(UTC) - timedelta(seconds=1)
+    batch = await client.create_batch([{"input": "hi", "metadata": {"a=b": number < 3}} for number in range(5)])
+    results = [result async for result in client.iter_batch_results(batch.id, wait=True)]
+    assert sorted(result.item for result in results) == list("01234")
+    found = [run.id async for run in client.iter_runs(metadata={"a=b": True}, since=began, feedback=False)]
+    assert sorted(found) == sorted(result.id for result in results if result.item < "3")
+    assert [one.total async for one in client.iter_batches()] == [5]
+    assert [row.runs async for row in client.iter_usage()] == [5]
+    assert "plain" in [agent.name async for agent in client.iter_agents()]

@@ -11,10 +11,8 @@ from msgspec import Struct
 from regie.db import usage
 from regie.db.credentials import Grant
 from regie.live.records import DAY_MS, Owner
-from regie.live.standing import Standing
 from regie.store import credentials, erasure, tenants
-from regie.wire.events import Usage
-from regie.wire.views import AgentView, Page, UsageRowView, moment
+from regie.wire.views import AgentView, Page, UsageView, moment
 from regie_gateway.http import guard
 from regie_gateway.http.context import CurrentContext, RequestContext
 from regie_gateway.http.openapi import answers
@@ -30,16 +28,6 @@ _MOST_ROWS = 1000
 _ROWS_AT_ONCE = 5000
 """A longer report is read and encoded a day at a time, so that the gateway's streams go on in between."""
 _ROW_BYTES = 300
-
-
-class UsageView(Struct):
-    """`limits` are those that apply to the caller; `now` is how much of each is in use; `total` covers all pages."""
-
-    limits: dict[str, float]
-    now: Standing
-    total: Usage
-    data: list[UsageRowView]
-    next_cursor: str | None
 
 
 class TokenView(Struct):

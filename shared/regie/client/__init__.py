@@ -1,8 +1,10 @@
 """An async client that follows a run across broken connections and gateways, and never starts it twice."""
 
-from regie.client.client import Client, Input, RunOptions
+from regie.client.client import Client
 from regie.client.decisions import Decision, approve, deny, supply
 from regie.client.errors import ClientError, ProblemError, UnreachableError
+from regie.client.routes import Input
+from regie.client.routes.runs import RunFilter, RunOptions
 from regie.client.run import Run
 from regie.wire.events import (
     Citation,
@@ -28,6 +30,7 @@ from regie.wire.events import (
 )
 from regie.wire.states import Status
 from regie.wire.views import (
+    AgentView,
     BatchView,
     Feedback,
     FileView,
@@ -39,9 +42,12 @@ from regie.wire.views import (
     ScheduleView,
     ThreadSummary,
     ThreadView,
+    UsageRowView,
+    UsageView,
 )
 
 __all__ = [
+    "AgentView",
     "BatchView",
     "Citation",
     "Client",
@@ -67,6 +73,7 @@ __all__ = [
     "Result",
     "ResultView",
     "Run",
+    "RunFilter",
     "RunOptions",
     "RunStarted",
     "RunView",
@@ -82,6 +89,8 @@ __all__ = [
     "Turn",
     "UnreachableError",
     "Usage",
+    "UsageRowView",
+    "UsageView",
     "approve",
     "deny",
     "supply",

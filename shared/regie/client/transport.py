@@ -129,10 +129,14 @@ def batch_path(batch_id: str) -> str:
     return f"/v1/batches/{_segment(batch_id)}"
 
 
-def with_query(path: str, /, **parameters: str | int | None) -> str:
-    return f"{path}?{httpx2.QueryParams({name: value for name, value in parameters.items() if value})}".removesuffix(
-        "?"
-    )
+def with_query(path: str, /, **parameters: object) -> str:
+    """Those that are None or empty are left out."""
+    given = {name: value for name, value in parameters.items() if value not in (None, "")}
+    return f"{path}?{httpx2.QueryParams(msgspec.to_builtins(given))}".removesuffix("?")
+
+
+def user_path(user: str) -> str:
+    return f"/v1/users/{_segment(user)}"
 
 
 def thread_path(thread_id: str) -> str:

@@ -2,23 +2,10 @@
 
 from collections.abc import Sequence
 
-from msgspec import Struct
-
 from regie.live import Live
 from regie.live.records import DAY_MS, NANO
 from regie.wire.states import Status
-
-
-class Standing(Struct):
-    """How much of each limit is in use."""
-
-    runs_last_minute: int
-    running: int
-    queued: int
-    streams: int
-    spent_usd: float
-    reserved_usd: float
-    stored_mb: float = 0
+from regie.wire.views import Standing
 
 
 async def read(live: Live, scopes: Sequence[str]) -> list[Standing]:

@@ -11,8 +11,8 @@ from regie.db import Transaction, fleet, storage, tenants
 from regie.db.fleet import Fleet
 from regie.live import standing
 from regie.live.records import Limits, Owner
-from regie.live.standing import Standing
 from regie.store import Store, pairing
+from regie.wire.views import Standing
 
 
 class TenantReport(Struct):

@@ -184,6 +184,28 @@ class UsageRowView(Struct, gc=False):
     usage: Usage
 
 
+class Standing(Struct):
+    """How much of each limit is in use."""
+
+    runs_last_minute: int
+    running: int
+    queued: int
+    streams: int
+    spent_usd: float
+    reserved_usd: float
+    stored_mb: float = 0
+
+
+class UsageView(Struct):
+    """`limits` are those that apply to the caller; `now` is how much of each is in use; `total` covers all pages."""
+
+    limits: dict[str, float]
+    now: Standing
+    total: Usage
+    data: list[UsageRowView]
+    next_cursor: str | None
+
+
 class ProblemView(Struct, omit_defaults=True):
     """An RFC 9457 problem. `code` is stable; `limit` comes with `limit_exceeded`."""
 
