@@ -20,6 +20,7 @@ from regie_gateway.app import App
 from regie_gateway.batches.feeder import Feeder
 from regie_gateway.gateway import Gateway
 from regie_gateway.http.connection import Connection
+from regie_gateway.schedules import ticker
 from regie_gateway.webhooks import WebhookCourier
 
 log = structlog.get_logger()
@@ -66,6 +67,7 @@ async def serve(settings: Settings, listener: socket.socket, stop: asyncio.Event
             hub.report_forever(),
             hub.tick_forever(),
             gateway.watch_memory(),
+            ticker.tick_forever(gateway),
             Feeder(gateway).feed_forever(),
             *upkeep.tasks(),
             WebhookCourier(store).deliver_forever(),

@@ -27,6 +27,7 @@ PROBLEMS = {
     "run_not_found": (404, "There is no such run."),
     "thread_not_found": (404, "There is no such thread."),
     "file_not_found": (404, "There is no such file."),
+    "schedule_not_found": (404, "There is no such schedule."),
     "batch_not_found": (404, "There is no such batch."),
     "tenant_not_found": (404, "There is no such tenant."),
     "rewind_target_not_found": (404, "`rewind_to` is not a run of this thread."),
@@ -63,7 +64,7 @@ class Problem(Exception):
 
 
 def explain(error: Exception) -> Response:
-    view = _view(error)
+    view = view_of(error)
     headers = dict(getattr(error, "headers", None) or {})
     if view.retry_after:
         headers["Retry-After"] = str(view.retry_after)
@@ -80,7 +81,7 @@ def describe_faults(faults: Sequence[tuple[Sequence[object], str]]) -> str:
     return "; ".join(f"{place[:100]}: {text.removeprefix('Value error, ')[:300]}" for place, text in placed)
 
 
-def _view(error: Exception) -> ProblemView:
+def view_of(error: Exception) -> ProblemView:
     match error:
         case Problem():
             return error.view

@@ -19,6 +19,7 @@ from regie.db import (
     memories,
     notices,
     runs,
+    schedules,
     threads,
     usage,
 )
@@ -41,6 +42,7 @@ async def erase_thread(store: Store, thread: Thread) -> None:
 async def erase_user(store: Store, owner: Owner) -> None:
     """Erase all that a user has, a batch in each transaction. What they spent stays on the bill, under no name."""
     async with store.db.transaction() as transaction:
+        await schedules.delete_of_owner(transaction, owner.id)
         tokens = await credentials.delete_tokens(transaction, owner)
         await live_credentials.forget(store.live, tokens)
     await live_credentials.forget(store.live, tokens)  # A gateway may have copied one again before the commit.
@@ -114,5 +116,6 @@ async def erase_archived(store: Store, transaction: Transaction, thread: Thread)
 
 
 async def _erase_thread(store: Store, transaction: Transaction, thread: Thread) -> None:
+    await schedules.delete_of_owner(transaction, thread.owner, thread.thread)  # A tick would begin it again.
     await live_runs.erase_thread(store.live, thread.thread)
     await erase_archived(store, transaction, thread)
