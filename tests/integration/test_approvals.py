@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from regie.testing import Call
+from regie.testing import Call, Gate, Refuse
 from tests.support.api import problem
 from tests.support.waiting import eventually
 
@@ -49,6 +49,22 @@ def test_an_approved_call_runs_to_its_end_whoever_leaves(api, fleet, model, tag,
     run = api.await_status(paused.run_id, "completed", "cancelled")
     assert (fleet.executions(tag), run["stop_reason"]) == (["started", "finished"], ending)
     assert run["background"] == (ending == "end_turn") == (len(model.requests) == 2)
+
+
+@pytest.mark.parametrize("began", ["stream", "background"])
+def test_an_approved_call_goes_before_background_work_and_outlasts_429s(fleet, model, tag, began):
+    api, gate = fleet.api(max_running=1), Gate()
+    model.on(tag, Call("gated", label=tag), *[Refuse(429)] * 5, "Refunded.")
+    run = api.ask(tag).run_id if began == "stream" else api.submit(tag, mode="background").json()["id"]
+    (call,) = api.await_status(run, "waiting")["pending"]
+    model.on("busy", [gate, "Done."])
+    api.submit("busy", mode="background").raise_for_status()
+    assert gate.reached.wait(20)
+    assert answer(api, run, {"id": call["id"], "approve": True}, mode="background").status_code == 202
+    later = api.start("later")
+    gate.set()
+    later.finish()
+    assert fleet.executions(tag) == ["finished"] and api.await_status(run, "completed", "failed")["text"] == "Refunded."
 
 
 def test_a_denial_reaches_the_model_with_its_reason(api, fleet, model, tag):
@@ -130,10 +146,12 @@ def test_a_new_message_denies_what_its_sender_could_have_denied(api, fleet, mode
 def test_a_users_message_waits_behind_a_call_that_only_the_backend_may_answer(api, fleet, model, tag):
     browser = api.browser("ana")
     calls = Call("gated", label="mine"), Call("refund", label=tag, amount=500)
-    paused, _, refund = pause(browser, model, tag, *calls, thread_id=tag)
+    paused, own, refund = pause(browser, model, tag, *calls, thread_id=tag)
     following = browser.start("and then?", thread_id=tag)
     assert following.until("queued") == {"position": 1, "reason": "approval"}
     assert [call["id"] for call in api.run(paused.run_id)["pending"]] == [refund]
+    stale = answer(api, paused.run_id, *({"id": call, "approve": True} for call in (own, refund)))
+    assert problem(stale) == (422, "invalid_request") and refund in stale.json()["detail"]
     assert api.confirm(paused.run_id, {"id": refund, "approve": True}).done["status"] == "completed"
     assert following.done["status"] == "completed"
     assert (fleet.executions(tag), fleet.executions("mine")) == (["finished"], [])

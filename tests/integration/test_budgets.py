@@ -20,6 +20,10 @@ def usage(api, **params):
     return api.get("/v1/usage", params=params).raise_for_status().json()
 
 
+def document(pages, padding=1000):
+    return {"type": "document", "source": {"type": "base64", "data": b64(pdf(0, pages, padding))}}
+
+
 def list_price(call):
     prompt = call["input_tokens"] + 1.25 * call["cache_creation_input_tokens"] + 0.1 * call["cache_read_input_tokens"]
     return (5 * prompt + 25 * call["output_tokens"]) / 1e6
@@ -79,6 +83,33 @@ def test_a_large_pdf_of_few_pages_fits_a_small_budget_and_a_stop_on_its_thread_c
     cut = ana.cancel(stopped.run_id)["usage"]
     prompt = sum(first.done["usage"][name] for name in PROMPT_COUNTS)
     assert cut["estimated"] and prompt <= sum(cut[name] for name in PROMPT_COUNTS) < prompt + 200
+
+
+@pytest.mark.parametrize(("agent", "budget", "pages"), [("plain", 1, 120), ("thrifty", 20, 10)])
+def test_a_message_that_is_too_dear_fails_alone_and_its_thread_goes_on(fleet, tag, agent, budget, pages):
+    ana = fleet.api(user_daily_budget_usd=budget).acting_for("ana")
+    assert ana.ask("Hello", agent=agent, thread_id=tag).done["status"] == "completed"
+    assert ana.ask([document(pages)], agent=agent, thread_id=tag).reason == "budget_exceeded"
+    after = ana.ask("Never mind.", agent=agent, thread_id=tag)
+    assert after.done["status"] == "completed" and {event["reason"] for event in after.of("omitted")} == {"trimmed"}
+
+
+def test_a_requests_own_cap_trims_nothing_and_counts_at_admission(fleet, tag):
+    api = fleet.api(daily_budget_usd=20)
+    api.ask([document(10)], thread_id=tag)
+    assert api.ask("Cheaply.", thread_id=tag, max_cost_usd=0.02).reason == "budget_exceeded"
+    assert api.ask("Dearly.", thread_id=tag).of("omitted") == []
+    assert fleet.api(daily_budget_usd=0.15).ask("Hello", max_cost_usd=0.1).done["status"] == "completed"
+
+
+def test_stops_before_the_first_byte_pay_in_full_only_for_what_is_new(api, model, tag):
+    costs = []
+    for number, message in enumerate([[document(100)], "Well?"], 1):
+        model.script(Raw([Stall()]))
+        stream = api.start(message, thread_id=tag)
+        eventually(lambda number=number: len(model.requests) == number)
+        costs.append(api.cancel(stream.run_id)["usage"]["cost_usd"])
+    assert costs[0] > 0.7 and costs[1] < costs[0] / 5
 
 
 def test_server_tools_reserve_for_their_uses(api, model, tag):

@@ -156,10 +156,23 @@ def test_fan_out_goes_in_rounds_and_is_bounded(api, model, tag):
     assert len(children(api, stream.run_id)) == 64
 
 
-def test_children_share_their_parents_cap(api, model, tag):
+@pytest.mark.parametrize(("cap", "share"), [(1, 0.25), (0.06, 0.06)])
+def test_children_share_their_parents_cap_and_run_fewer_at_a_time_under_a_small_one(api, model, tag, cap, share):
     model.on(tag, [Call("billing", input="child") for _ in range(4)])
-    assert api.ask(tag, agent="lead", max_cost_usd=0.2).done["status"] == "completed"
-    assert all(request.body["max_tokens"] < 0.05 / 25e-6 for request in model.requests[1:5])
+    assert results(api.ask(tag, agent="lead", max_cost_usd=cap)) == ["OK."] * 4
+    assert all(share / 2 < request.body["max_tokens"] * 25e-6 < share for request in model.requests[1:5])
+
+
+def test_a_parent_says_what_its_children_wait_for(api, fleet, model, tag):
+    model.on(tag, Call("billing", input="child"))
+    fleet.redis.sadd(redis_key("paused"), "agent:billing")
+    try:
+        stream = api.start(tag, agent="lead")
+        while stream.until("queued")["reason"] != "paused":
+            pass
+    finally:
+        fleet.redis.srem(redis_key("paused"), "agent:billing")
+    assert stream.done["status"] == "completed"
 
 
 def test_the_parents_hooks_wrap_a_sub_agent(api, model, tag):

@@ -103,7 +103,8 @@ def test_a_run_that_kills_its_workers_fails_and_its_neighbours_finish(own_fleet)
 def test_a_hundred_runs_that_are_in_their_tools_at_every_crash_all_complete(own_fleet):
     def respond(request):
         if request.prompt == "poison":
-            return Call("kill_worker")
+            is_careful = len(request.messages) % 4 == 3  # After an unknown outcome, it checks with another tool.
+            return Call("echo", text="check") if is_careful else Call("kill_worker")
         return "Done." if len(request.messages) > 11 else Call("hold_idempotent", label="innocent")
 
     fleet = own_fleet(lease_seconds=2, responder=respond).up()

@@ -415,7 +415,10 @@ class Driver:
             for held, number, steps, texts in writes
         ]
         verdicts = self._call(lambda: leases.write(self._live, batch))
-        return {place: verdict.detail or verdict.kind for place, verdict in verdicts.items()}
+        return {
+            place: verdict.detail.split()[0] if verdict.kind == "over_budget" else verdict.detail or verdict.kind
+            for place, verdict in verdicts.items()
+        }
 
     def renew(self, held):
         """Those of the leases that are lost."""

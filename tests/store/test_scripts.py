@@ -229,14 +229,14 @@ def test_a_crash_counts_against_the_phase_that_a_run_was_in_until_it_is_cleared(
         [lease] = store.claim()
         store.write(lease, *steps)
         crash(store, lease)
-    assert {phase: its["count"] for phase, its in store.run(run).crashes.items()} == {"model": 2, "tools": 2}
+    assert {phase: its["count"] for phase, its in store.run(run).crashes.items()} == {"model": 2, "tool:tool": 2}
 
 
 def test_only_a_run_that_crashes_twice_on_trial_alone_is_guilty(store):
     run, errors = store.admit(), []
     for crowd in (50, 50, 50, 7, 1, 1):
         [lease] = store.claim()
-        store.write(lease, Confined(), OnTrial("tools", crowd), start_tool())
+        store.write(lease, Confined(), OnTrial("tool:tool", crowd), start_tool())
         crash(store, lease)
         errors.append(store.run(run).error)
     assert errors == [None] * 5 + ["worker_crashed"]

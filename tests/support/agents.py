@@ -209,7 +209,7 @@ plain = Agent(
 )
 thinker = Agent("thinker", tools=[echo], show_thinking=True, effort="high", allow_system=True)
 brief = Agent("brief", max_tokens=8192, allow_system="users")
-patient = Agent("patient", tools=[hold_idempotent, kill_worker])
+patient = Agent("patient", tools=[hold_idempotent, echo, tool(kill_worker.function)])
 thrifty = Agent("thrifty", max_cost_usd=0.05)
 picky = Agent("picky", context=lambda ctx: explode_in_thread("bug") if ctx.metadata else None)
 extractor = Agent("extractor", tools=[echo], output=Invoice)

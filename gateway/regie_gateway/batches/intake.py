@@ -13,6 +13,7 @@ from regie.db.batches import Batch, Stage
 from regie.db.files import NewFile
 from regie.db.items import NewItem
 from regie.live.fleet import AgentInfo
+from regie.model_names import ModelName
 from regie.runtime.batches import batched
 from regie.wire import jsontext
 from regie.wire.digests import digest
@@ -43,6 +44,10 @@ async def create(context: RequestContext, wanted: BatchRequest) -> Batch:
             if earlier := await batches.made_with(transaction, once):
                 return _repeated(earlier, request)
     agent = await context.gateway.catalogue.choose(wanted.agent, context.caller)
+    if wanted.economy and (cloud := ModelName.of(agent.model).cloud):
+        raise Problem(
+            "invalid_request", f"economy: {cloud.title()} has no batches, and serves the agent {agent.name!r}."
+        )
     batch = Batch(
         id=f"batch_{secrets.token_hex(12)}",
         tenant=owner.tenant,

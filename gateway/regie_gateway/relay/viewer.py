@@ -62,7 +62,7 @@ class Viewer:
 
     def tell_position(self, position: Position) -> None:
         if not (event := position.event()):
-            self.may_wait, self.told = False, None
+            self.may_wait, self.told = position.reason == "children", None
             if position.reason == "lost":
                 self.fall_behind()
         elif event != self.told and self.cursor > 0 and self.aside(event.encode().encode()):  # `run` is always first.

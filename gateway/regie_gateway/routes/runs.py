@@ -64,7 +64,7 @@ async def get_run(run_id: str, context: CurrentContext) -> Response:
         async with context.share.turn(needed=bool(context.share.reserved)):
             for whole in await content.expand(context.store.db, run.owner, question):
                 view.input = whole.content
-    if run.status is Status.QUEUED:
+    if run.status is Status.QUEUED or run.children:
         view.queued = (await viewers.positions(context.live, [run.id]))[0].event() or UNSET
     return reply(view)
 

@@ -10,7 +10,7 @@ from regie.errors import DatabaseAwayError
 from regie.live import runs
 from regie.live.fleet import AgentInfo
 from regie.live.keys import new_run_id
-from regie.live.records import Brief, Owner, RefusedError, Run
+from regie.live.records import NANO, Brief, Owner, RefusedError, Run
 from regie.live.runs import Admission, Once
 from regie.runtime import tracing
 from regie.store import files
@@ -88,7 +88,7 @@ async def _start(
         first_event=RunStarted(run.id, wanted.thread_id, agent.name).encode(),
         if_busy=wanted.if_busy,
         backend=context.caller.is_backend,
-        least_reservation=agent.least_reservation,
+        least_reservation=min(agent.least_reservation, round((wanted.max_cost_usd or 1e6) * NANO)),
         once=once,
     )
     is_heavy = context.share.reserved or attachments.are_inline(wanted)  # Then a refusal should come before the work.

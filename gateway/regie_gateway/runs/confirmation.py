@@ -109,7 +109,8 @@ def _answers_the_pause(context: RequestContext, run: Run, decisions: list[Decisi
             if decision.input is not None:
                 check_edit(next(held for held in run.held_calls if held.id == decision.id), decision.input)
         return True
-    if pending and {one.id for one in run.decisions}.isdisjoint(decision.id for decision in decisions):
+    given = {decision.id for decision in decisions}
+    if pending and (given & pending.keys() or given.isdisjoint(one.id for one in run.decisions)):
         raise Problem("invalid_request", f"Send one decision for each pending call: {', '.join(pending)}.")
     return False
 

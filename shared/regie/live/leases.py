@@ -43,7 +43,7 @@ class Verdict(Struct, frozen=True):
 
     `lost`: the lease is gone, also when the run is held back in the queue. `unwatched`: the run has no viewer.
     `steered`: a message waits in its inbox. `resting`: the model is under a pause.
-    `over_budget`: `detail` names the budget. `error`: `detail` names the fault in the script.
+    `over_budget`: `detail` names the budget, and a daily one's size. `error`: `detail` names the script's fault.
     `lowered` by a budget and `capped` by `max_cost` are no refusals: the turn is open, with `detail` as `max_tokens`.
     """
 

@@ -5,7 +5,7 @@ Times are milliseconds on Redis's clock, or microseconds if their name ends in `
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 from msgspec import UNSET, Struct
@@ -122,11 +122,8 @@ class DecisionRecord(Struct, frozen=True, omit_defaults=True):
         return DecisionView(self.id, self.approve, self.key, self.user, moment(self.at), self.by, self.reason, edited)
 
 
-Phase = Literal["start", "model", "tools"]
-
-
 class Crashes(Struct, frozen=True):
-    """The workers that died while a run was in one phase, since it last came through that phase."""
+    """The workers that died while a run was doing one thing, since it last came through that."""
 
     count: int = 0
     crowd: int | None = None
@@ -230,7 +227,8 @@ class Run(Tokens, frozen=True, kw_only=True, omit_defaults=True):
     verdict_detail: str | None = None
     turn_json: str | None = None
     answering: bool = False
-    phase: str | None = None
+    charges: str | None = None
+    """What a crash would count against, separated by spaces."""
     trial: int | None = None
     """How many runs are on trial together, if it is among them."""
     paced: int | None = None
@@ -291,8 +289,8 @@ class Run(Tokens, frozen=True, kw_only=True, omit_defaults=True):
         return msgspec.json.decode(self.decisions_json, type=list[DecisionRecord])
 
     @property
-    def crashes(self) -> dict[Phase, Crashes]:
-        return msgspec.json.decode(self.crashes_json, type=dict[Phase, Crashes])
+    def crashes(self) -> dict[str, Crashes]:
+        return msgspec.json.decode(self.crashes_json, type=dict[str, Crashes])
 
     def in_us(self, milliseconds: int) -> int:
         """A time of this run in microseconds. In the millisecond of its creation, it does not come before that."""

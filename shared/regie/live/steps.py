@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from regie.live.records import NewRun, Phase, Tokens
+from regie.live.records import NewRun, Tokens
 from regie.wire.reasons import Reason
 from regie.wire.states import Status
 
@@ -99,6 +99,10 @@ class StartedCall(Struct):
 
 class StartCalls(Step, tag="start_calls"):
     calls: list[StartedCall]
+    charges: str = ""
+
+    def __post_init__(self) -> None:
+        self.charges = " ".join(sorted({f"tool:{call.tool}" for call in self.calls}))
 
 
 class CallEnded(Step, tag="call_ended"):
@@ -150,14 +154,14 @@ class Confined(Step, tag="confined"):
 
 
 class OnTrial(Step, tag="on_trial"):
-    phase: Phase
+    charges: str
     crowd: int
 
 
 class Cleared(Step, tag="cleared"):
-    """The run has come through a phase in which it had lost workers."""
+    """The run has come through what it had lost workers in."""
 
-    phase: Phase
+    charges: str
 
 
 class Finish(Step, tag="finish"):

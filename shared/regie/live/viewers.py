@@ -48,13 +48,16 @@ class LogPage(Struct):
 
 
 class Position(NamedTuple):
-    """A run's place, from 1, among those that wait for the same reason. It is 0 if the run is not queued."""
+    """A run's place, from 1, among those that wait for the same reason.
+
+    It is 0 if the run waits for nothing, or for `children` that are at work.
+    """
 
     place: int
-    reason: WaitReason | Literal["none", "lost"]
+    reason: WaitReason | Literal["none", "lost", "children"]
 
     def event(self) -> Queued | None:
-        return None if self.reason in ("none", "lost") else Queued(self.place, self.reason)
+        return None if self.reason in ("none", "lost", "children") else Queued(self.place, self.reason)
 
 
 class _Watching(Struct):

@@ -102,8 +102,6 @@ class Answer(_Entry, tag="answer"):
     files: list[FileMade] = []
     said: dict[Literal["text", "thinking"], str] = {}
     """What the caller was sent in the place of that prose, where `on_output` changed it."""
-    at: int = 0
-    """When it ended, in seconds since 1970."""
     stored: str | None = None
 
 

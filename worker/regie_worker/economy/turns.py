@@ -15,8 +15,7 @@ from regie.store import Store
 from regie.wire import jsontext
 from regie.wire.history import Omission
 from regie.wire.reasons import Reason
-from regie_worker.loop import messages
-from regie_worker.loop.attempt import Attempt, Interrupted, failed
+from regie_worker.loop.attempt import Attempt, Interrupted, failed, over_budget
 from regie_worker.loop.model_call import ModelCall, Reply
 from regie_worker.loop.turns import opening_of
 from regie_worker.model.definition import Request
@@ -68,8 +67,8 @@ class EconomyTurns:
             request = await attempt.request(recovery.omissions, tools_off=tools_off)
             if not recovery.foresee(request):
                 opening = await opening_of(attempt, request, number, self._estimator, self._prices)
-                await _defer(attempt, opening, request, _Note(request.definition, recovery.tried, failures))
-                await messages.take_steering(attempt)  # Nothing else leaves the run on this worker.
+                refusal = await _defer(attempt, opening, request, _Note(request.definition, recovery.tried, failures))
+                raise Interrupted(over_budget(refusal.partition(" ")[0]))
 
     def _take_back(
         self, attempt: Attempt, error: ModelError, recovery: Recovery, request: Request, failures: int
@@ -83,15 +82,17 @@ class EconomyTurns:
         attempt.journal.step(Retry(error.reason, attempt.definition.model, 0))
 
 
-async def _defer(attempt: Attempt, opening: OpenTurn, request: Request, note: _Note) -> None:
-    """Store the call, and then open its turn. A call whose turn never opens is never sent, and goes with its run."""
+async def _defer(attempt: Attempt, opening: OpenTurn, request: Request, note: _Note) -> str:
+    """Store the call, and then open its turn. It returns only if a budget refuses, and then the call is never sent."""
     store, run, call_id = attempt.history.store, attempt.run, f"call_{secrets.token_hex(12)}"
     body, betas = request.fields_json.replace(b'"stream":true,', b"", 1), request.headers.get("anthropic-beta", "")
     await persist(lambda: deferred.add(store.db, call_id, run.id, run.agent, betas, body, jsontext.dumps(note)))
     if (now := await persist(lambda: live_runs.get(store.live, run.id))) is None or now.status.ended:
         async with store.db.transaction() as transaction:  # Its end, or its erasure, may have missed the call.
             await deferred.delete_of_runs(transaction, [run.id])
-    await attempt.pass_gate(msgspec.structs.replace(opening, deferred=call_id))
+    refused = await attempt.pass_gate(msgspec.structs.replace(opening, deferred=call_id))
+    assert refused
+    return refused.detail
 
 
 async def _answer_of(store: Store, call_id: str) -> tuple[bytes, _Note]:

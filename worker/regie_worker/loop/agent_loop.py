@@ -3,7 +3,6 @@
 Where a run stands is read from its entries, so a fresh run, a confirmed one and a takeover all start here.
 """
 
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Literal
@@ -161,7 +160,6 @@ async def _keep(attempt: Attempt, reply: Reply, stop_reason: str, output_json: s
             cut_calls=message.cut_calls,
             files=made,
             said=reply.events.said,
-            at=int(time.time()),
         )
     )
     if any(map(is_summary, message.content)):

@@ -102,20 +102,15 @@ class Attempt:
         return self.definition.request(entries, system=self.brief.system, deleted_files=deleted, tools_off=tools_off)
 
     async def pass_gate(self, step: OpenTurn | StartCalls) -> Verdict | None:
-        """Return once Redis has taken the step: the lease holds, someone is watching, the budget allows."""
-        if isinstance(step, OpenTurn):
-            await self._phases.enter("model")
-        else:
-            await self._phases.enter("tools", " ".join(sorted({call.tool for call in step.calls})))
+        """Return Redis's verdict on the step, once the lease is known to hold and someone is watching."""
+        await self._phases.enter("model" if isinstance(step, OpenTurn) else step.charges)
         while not self._draining.is_set():
             self.journal.step(step)
             match await self.journal.commit():
-                case None | Verdict("lowered" | "capped" | "steered" | "resting") as verdict:
-                    return verdict
-                case Verdict("over_budget", budget):
-                    raise Interrupted(over_budget(budget))
-                case _:
+                case Verdict("unwatched"):
                     await self.rest(random.uniform(_GATE_RETRY / 2, _GATE_RETRY))
+                case verdict:
+                    return verdict
         raise Interrupted(Requeue("handover"))
 
     async def rest(self, seconds: float) -> None:

@@ -1,15 +1,17 @@
 """One turn: a model call, reserved and made; and made again, on the agent's next model, if it fails in passing."""
 
+import math
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
 import structlog
 
+from regie.live.records import NANO
 from regie.live.steps import CloseTurn, OpenTurn, Requeue, Retry
 from regie.settings import Settings
 from regie.wire.reasons import Reason
 from regie_worker.loop import messages
-from regie_worker.loop.attempt import Attempt, Interrupted, failed
+from regie_worker.loop.attempt import Attempt, Interrupted, failed, over_budget
 from regie_worker.loop.model_call import ModelCall, Reply
 from regie_worker.model.definition import Request
 from regie_worker.model.estimates import Estimator
@@ -20,6 +22,9 @@ from regie_worker.model.providers import Providers
 from regie_worker.model.recovery import Recovery
 
 log = structlog.get_logger()
+
+_CAPPED_TOKENS = 256
+"""The least that `lua/lib/budgets.lua` lowers `max_tokens` to, for a cap."""
 
 
 class TakesTurns(Protocol):
@@ -80,6 +85,9 @@ class Turns:
             kind = verdict and verdict.kind
             if kind == "resting":
                 return None
+            if verdict and kind == "over_budget":
+                make_affordable(attempt, recovery, request, opening, verdict.detail)
+                continue
             if kind == "steered":
                 await messages.take_steering(attempt)
                 continue
@@ -96,7 +104,7 @@ class Turns:
     def _retry_in(self, attempt: Attempt, failures: list[_Failure], rounds: int) -> float:
         """Close the last failure's turn, and return the seconds until the next round. Or else give the run up."""
         settings, passing = self._settings, [one.error for one in failures if one.error.is_passing]
-        yields = attempt.run.background and any(error.reason in CROWDED for error in passing)
+        yields = (attempt.run.background or attempt.run.detached) and any(error.reason in CROWDED for error in passing)
         tries = rounds + (attempt.run.retries if yields else 0)
         wait = min((backoff(error, tries, settings) for error in passing), default=0)
         if not (yields or (passing and rounds <= settings.model_retries and wait <= settings.max_retry_wait)):
@@ -130,6 +138,20 @@ async def opening_of(attempt: Attempt, request: Request, number: int, estimator:
         max_cost=attempt.max_cost,
         takes_messages=takes_messages(attempt.history.own_entries),
     )
+
+
+def make_affordable(attempt: Attempt, recovery: Recovery, request: Request, opening: OpenTurn, refusal: str) -> None:
+    """Trim a thread that has outgrown a whole budget, since no later message could be answered. Or else fail the run.
+
+    A budget that is merely spent, or a request's own cap, says nothing of later messages, and trims nothing.
+    """
+    name, _, size = refusal.partition(" ")
+    whole = int(size) if size else (attempt.agent.max_cost_usd or math.inf) * NANO
+    least_output = (opening.least_max_tokens or opening.max_tokens) if size else _CAPPED_TOKENS
+    prompt = opening.reservation - opening.max_tokens * opening.output_price
+    room = whole - min(least_output, opening.max_tokens) * opening.output_price
+    if not (opening.number == 1 and 0 < room < prompt and recovery.shrink(request, room / prompt)):
+        raise Interrupted(over_budget(name))
 
 
 def _calls_for_a_fallback(error: ModelError) -> bool:

@@ -1,7 +1,6 @@
 """What a model call may cost, before it is made: its prompt from above, and what its server tools may add."""
 
 import asyncio
-import time
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -13,13 +12,13 @@ from regie_worker.model import sizes
 from regie_worker.model.definition import Request
 from regie_worker.model.providers import Providers
 
-_CACHE_LASTS, _LEAST_CACHED = 300, 1024
+_LEAST_CACHED = 1024
 _PAGE_TOKENS, _BLOCK_BYTES = 3500, 64
 _REMEMBERED = 1000
 
 
 class Estimate(NamedTuple):
-    """A prompt's tokens: those that the cache should have, and the others."""
+    """A prompt's tokens: those that have been sent before, which the cache may have, and the others."""
 
     cached: int
     fresh: int
@@ -39,13 +38,19 @@ class Estimator:
     async def prompt(self, request: Request, model: str) -> Estimate:
         """The count that the provider last reported for the thread, and an estimate of what has been added since."""
         last, added = _since_last_count(request)
-        size = sum(sizes.size(block) + _BLOCK_BYTES for block in added) if last else len(request.fields_json)
-        fresh = sizes.tokens(added, size)
-        for document in sizes.documents(added):
-            fresh += await self._count(document, model) - sizes.media_tokens(document)
-        if last and last.tokens >= _LEAST_CACHED and time.time() - last.at < _CACHE_LASTS:
-            return Estimate(last.tokens, fresh)
-        return Estimate(0, fresh + (last.tokens if last else 0))
+        size = _size(added) if last else len(request.fields_json)
+        total = await self._tokens(added, size, model) + (last.tokens if last else 0)
+        if not (new := _new_entries(request.entries)):
+            return Estimate(0, total)
+        blocks = list(_blocks(new))
+        fresh = min(await self._tokens(blocks, _size(blocks), model), total)
+        return Estimate(total - fresh, fresh) if total - fresh >= _LEAST_CACHED else Estimate(0, total)
+
+    async def _tokens(self, blocks: list[Block], size: int, model: str) -> int:
+        tokens = sizes.tokens(blocks, size)
+        for document in sizes.documents(blocks):
+            tokens += await self._count(document, model) - sizes.media_tokens(document)
+        return tokens
 
     async def _count(self, document: Block, model: str) -> int:
         source = document["source"]
@@ -76,6 +81,18 @@ def _since_last_count(request: Request) -> tuple[Answer | None, list[Block]]:
         if isinstance(entry, Answer) or (isinstance(entry, Omission) and entry.changes_the_past):
             break
     return None, request.user_blocks
+
+
+def _new_entries(entries: Sequence[Entry]) -> Sequence[Entry]:
+    """What this run has added since the last answer, if the model has been sent anything before that."""
+    for place in reversed(range(len(entries))):
+        if isinstance(entries[place], Answer) or entries[place].run != entries[-1].run:
+            return entries[place + 1 :]
+    return ()
+
+
+def _size(blocks: list[Block]) -> int:
+    return sum(sizes.size(block) + _BLOCK_BYTES for block in blocks)
 
 
 def _count_holds(answer: Answer, request: Request) -> bool:

@@ -97,6 +97,10 @@ class Recovery:
         limit, used = window - min(self._definition.max_tokens, window // 4), _last_count(request)
         return used > limit and not self._definition.compacts and self._add(self._trim_tokens(request, used, limit))
 
+    def shrink(self, request: Request, share: float) -> bool:
+        """Leave out what brings the prompt down to that share of its tokens. Returns whether there was any."""
+        return self._add(self._trim_tokens(request, 1000, round(1000 * share)))
+
     def repair(self, error: ModelError, request: Request) -> bool:
         """Find what may make a refused request acceptable. Returns whether there is something to try."""
         self.failure = None

@@ -124,7 +124,7 @@ class Calls:
         for one in ready:
             if len(children) >= room:
                 await self._end(one.call, f"A run may call sub-agents {sub_agents.IN_ALL} times at most.", "error")
-            elif len(children) < sub_agents.AT_ONCE:
+            elif len(children) < sub_agents.at_once(self._attempt):
                 children += await self._run(one)
         return children
 

@@ -4,7 +4,7 @@ from typing import Any
 
 from regie import Agent, ToolError
 from regie.live.keys import new_run_id
-from regie.live.records import Brief, NewRun, Run
+from regie.live.records import NANO, Brief, NewRun, Run
 from regie.runtime import tracing
 from regie.wire import jsontext
 from regie.wire.events import RunStarted
@@ -13,8 +13,9 @@ from regie.wire.states import Status
 from regie_worker.loop.attempt import Attempt
 from regie_worker.loop.hooks import AgentHooks
 
-AT_ONCE, IN_ALL = 16, 64
+_AT_ONCE, IN_ALL = 16, 64
 """The children of one run."""
+_LEAST_SHARE = NANO // 4
 
 
 class Suspended(BaseException):
@@ -49,6 +50,12 @@ def child_of(attempt: Attempt, call: ToolCall, agent: Agent, task: str) -> NewRu
     return NewRun(
         run=run, question_json=jsontext.dumps(question), first_event=RunStarted(run.id, None, agent.name).encode()
     )
+
+
+def at_once(attempt: Attempt) -> int:
+    """How many children a round may have. They share what is left of the run's cap, and each needs room for a call."""
+    cap = attempt.max_cost
+    return _AT_ONCE if cap is None else max(min((cap - attempt.run.cost) // _LEAST_SHARE, _AT_ONCE), 1)
 
 
 def started_so_far(attempt: Attempt) -> int:

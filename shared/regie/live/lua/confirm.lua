@@ -19,7 +19,7 @@ return function(confirmation)
   if refusal then return refusal end
 
   for _, ruling in ipairs(confirmation.rulings) do moves.decide(run, ruling.run, ruling.entry_json, ruling.decision) end
-  run.background, run.detached = run.background or not viewer or nil, confirmation.detached or nil
+  run.detached = confirmation.detached or not viewer or nil
   family.resume(run)
   metrics.note(run, 'confirmed', confirmation.rulings[1].decision.key)
   if viewer then viewers.join(run, viewer) end

@@ -8,7 +8,7 @@ local limits = require('limits')
 local queue = require('queue')
 local call, key = redis.call, base.key
 
-local FIELDS = {'status', 'agent', 'priority', 'tenant', 'owner', 'user', 'thread', 'held'}
+local FIELDS = {'status', 'agent', 'priority', 'tenant', 'owner', 'user', 'thread', 'held', 'children'}
 -- Past so many tenants in a rota, the others' lanes are taken to be like these.
 local SAMPLE = 50
 
@@ -61,10 +61,24 @@ local function in_thread(run)
   return {place, is_asking and 'approval' or 'thread'}
 end
 
-local function position(id)
+local position
+
+-- A parent waits as its first child does, unless one of them is at work.
+local function of_children(children)
+  local first
+  for id in string.gmatch(children, '%S+') do
+    local found = position(id)
+    if found[1] == 0 and redis.call('HGET', key('run', id), 'status') == 'running' then return {0, 'children'} end
+    first = first or found[1] > 0 and found
+  end
+  return first or {0, 'children'}
+end
+
+function position(id)
   local run = {id = id}
   for i, value in ipairs(call('HMGET', key('run', id), unpack(FIELDS))) do run[FIELDS[i]] = value or nil end
   base.spend(run.status == 'queued' and 30 or 8)
+  if run.status == 'running' and run.children then return of_children(run.children) end
   if run.status ~= 'queued' then return {0, run.status and 'none' or 'lost'} end
   if not run.priority then return in_thread(run) end
   if not run.held then return {place_in_lane(run), reason_in_lane(run)} end

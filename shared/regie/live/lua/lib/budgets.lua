@@ -69,7 +69,7 @@ local function lower(opening, most, least)
 end
 
 -- Fits a `live.steps.OpenTurn` to the budgets, which may lower its `max_tokens`. Returns one of:
---   'over_budget' and the budget's name;
+--   'over_budget' and the budget's name, with the whole of it if it is a daily one;
 --   'held' and the places to wait in;
 --   'capped' or 'lowered', by the run's own cap or by a daily budget, or nothing: the call may open.
 function budgets.fit(run, opening)
@@ -84,9 +84,9 @@ function budgets.fit(run, opening)
     if lower(opening, left, LEAST_CAPPED_TOKENS) then verdict = 'capped' end
     if opening.reservation > left then return 'over_budget', 'max_cost_usd' end
   end
-  local over = ledger.over_budget(balances, opening.reservation)
+  local over, whole = ledger.over_budget(balances, opening.reservation)
   run.lacked = over and run.batch and opening.reservation or nil
-  if over then return 'over_budget', over.refusal.limit end
+  if over then return 'over_budget', over.refusal.limit .. ' ' .. base.int(whole) end
   local places = opening.reservation > granted and places_to_wait(run, balances, opening.reservation)
   if not places then return verdict end
   run.needs = opening.reservation

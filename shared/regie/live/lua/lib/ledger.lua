@@ -38,10 +38,12 @@ function ledger.balances(run)
   return accounts
 end
 
--- The refusal, if one of these balances no longer covers `amount`, whatever becomes of the reservations.
+-- The refusal and the whole budget, if one of these balances cannot cover `amount` whatever is reserved.
 function ledger.over_budget(balances, amount)
   for _, account in ipairs(balances) do
-    if amount > account.unspent then return limits.exceeded(account.name, (clock.today + 1) * clock.DAY - clock.now) end
+    if amount > account.unspent then
+      return limits.exceeded(account.name, (clock.today + 1) * clock.DAY - clock.now), account.usd * NANO
+    end
   end
 end
 

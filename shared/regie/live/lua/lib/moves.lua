@@ -22,7 +22,7 @@ local call, int, key = redis.call, base.int, base.key
 local moves = {writer = nil}
 
 local LONGEST_BATCH = 26 * 60 * clock.MINUTE
-local OF_THE_LEASE = {'claimed', 'lease', 'paced', 'phase', 'trial', 'verdict', 'verdict_detail', 'worker'}
+local OF_THE_LEASE = {'charges', 'claimed', 'lease', 'paced', 'trial', 'verdict', 'verdict_detail', 'worker'}
 
 local function release_lease(run)
   if run ~= moves.writer then log.send(run.worker, run.id .. ' ' .. run.lease) end
@@ -72,7 +72,7 @@ function moves.requeue(run, why, places)
   if run.deferred then turn.rewind(run, why) elseif run.turn_json then turn.close(run, {reset = why}) end
   moves.to(run, 'queued')
   local is_displaced = why == 'takeover' or why == 'handover'
-  local wait_until = run.background and not is_displaced and run.wait_until or nil
+  local wait_until = (run.background or run.detached) and not is_displaced and run.wait_until or nil
   queue.enqueue(run, is_displaced and not run.background and 'displaced' or nil, wait_until, places)
   log.nudge(run)
   metrics.count('requeues', run.agent, why)
@@ -84,6 +84,7 @@ function moves.suspend(run)
   moves.to(run, 'running')
   run.deadline = clock.now + settings.background_queue_timeout + settings.confirm_timeout + LONGEST_BATCH
   record.set_alarm(run)
+  log.nudge(run)
   metrics.note(run, run.away and 'deferred' or 'delegated')
 end
 

@@ -21,7 +21,7 @@ end
 function queue.enqueue(run, priority, wait_until, places)
   local is_patient = run.background or run.detached or run.approved or run.parent
   local timeout = is_patient and settings.background_queue_timeout or settings.queue_timeout
-  run.priority = priority or run.background and 'background' or 'interactive'
+  run.priority = priority or run.background and not run.approved and 'background' or 'interactive'
   run.enqueued = clock.now
   run.wait_until = wait_until or clock.now + timeout
   run.deadline = run.wait_until

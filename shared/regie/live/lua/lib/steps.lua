@@ -69,7 +69,7 @@ function STEPS.open_turn(run, step)
   if verdict == 'held' then return hold_back(run, 'budget', detail) end
   if verdict == 'over_budget' then return verdict, detail end
   if not step.deferred and not pace.draw(run, step) then return hold_back(run, 'pace') end
-  run.phase, step.is_capped = 'model', verdict == 'capped' or nil
+  run.charges, step.is_capped = 'model', verdict == 'capped' or nil
   turn.open(run, step)
   if step.deferred then
     moves.suspend(run)
@@ -107,7 +107,7 @@ end
 
 function STEPS.start_calls(run, step)
   if family.is_unwatched(run) then return 'unwatched' end
-  run.phase = 'tools'
+  run.charges = step.charges
   for _, started in ipairs(step.calls) do
     record.add_entry(run, started.entry_json)
     metrics.note(run, 'tool', started.tool)
