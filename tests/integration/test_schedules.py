@@ -75,6 +75,8 @@ async def test_the_client(api):
         made = await client.create_schedule("Report", cron=FAR_OFF, timezone="asia/kolkata")
         assert (made.timezone, f"{made.next_run_at:%H:%M}") == ("Asia/Kolkata", "18:30")
         assert (await client.pause_schedule(made.id)).status == (await client.get_schedule(made.id)).status == "paused"
-        assert await client.resume_schedule(made.id) == made and (await client.list_schedules()).data == [made]
+        assert await client.resume_schedule(made.id) == made and [one async for one in client.iter_schedules()] == [
+            made
+        ]
         await client.delete_schedule(made.id)
     assert listed(api) == []

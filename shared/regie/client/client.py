@@ -8,11 +8,13 @@ import httpx2
 
 from regie.client.batches import BatchRoutes
 from regie.client.decisions import Decision
+from regie.client.routes import once
 from regie.client.run import Run
+from regie.client.schedules import ScheduleRoutes
 from regie.client.thread import thread_events
-from regie.client.transport import Transport, file_path, header, run_path, schedule_path, thread_path, view, with_query
+from regie.client.transport import Transport, file_path, header, run_path, thread_path, view, with_query
 from regie.wire.events import Event
-from regie.wire.views import FileView, MemoryView, Page, RunView, ScheduleView, ThreadSummary, ThreadView
+from regie.wire.views import FileView, MemoryView, Page, RunView, ThreadSummary, ThreadView
 
 Input = str | Sequence[Mapping[str, Any]]
 
@@ -31,17 +33,7 @@ class RunOptions(TypedDict, total=False):
     idempotency_key: str | None
 
 
-class ScheduleOptions(TypedDict, total=False):
-    agent: str | None
-    timezone: str | None
-    thread_id: str | None
-    if_busy: Literal["enqueue", "reject", "interrupt"]
-    metadata: Mapping[str, Any] | None
-    claims: Mapping[str, Any] | None
-    max_cost_usd: float | None
-
-
-class Client(BatchRoutes):
+class Client(BatchRoutes, ScheduleRoutes):
     """`key` is an API key or a user token; with an API key, `user` is the one to act for.
 
     A request is repeated for `patience` seconds while no gateway answers. A connection that carries nothing for
@@ -103,11 +95,8 @@ class Client(BatchRoutes):
         self, thread_id: str, messages: Sequence[Mapping[str, Any]], *, agent: str, title: str | None = None
     ) -> ThreadSummary:
         """Make a new thread of messages that each have a `role` and a `text`."""
-        body, once = (
-            {"agent": agent, "title": title, "messages": messages},
-            _once(),
-        )
-        return view(await self._transport.send("PUT", thread_path(thread_id), body, once), ThreadSummary)
+        body = {"agent": agent, "title": title, "messages": messages}
+        return view(await self._transport.send("PUT", thread_path(thread_id), body, once(None)), ThreadSummary)
 
     async def update_thread(
         self, thread_id: str, *, title: str | None = None, agent: str | None = None
@@ -160,26 +149,6 @@ class Client(BatchRoutes):
             raise ValueError("An agent or a path cannot be empty. Leave it out to delete all.")
         await self._transport.send("DELETE", with_query("/v1/memories", agent=agent, path=path))
 
-    async def create_schedule(self, input: Input, *, cron: str, **options: Unpack[ScheduleOptions]) -> ScheduleView:
-        body = {"input": input, "cron": cron, **options}
-        return view(await self._transport.send("POST", "/v1/schedules", body, _once()), ScheduleView)
-
-    async def list_schedules(self, *, limit: int = 20, cursor: str | None = None) -> Page[ScheduleView]:
-        path = with_query("/v1/schedules", limit=limit, cursor=cursor)
-        return view(await self._transport.send("GET", path), Page[ScheduleView])
-
-    async def get_schedule(self, schedule_id: str) -> ScheduleView:
-        return view(await self._transport.send("GET", schedule_path(schedule_id)), ScheduleView)
-
-    async def pause_schedule(self, schedule_id: str) -> ScheduleView:
-        return view(await self._transport.send("POST", f"{schedule_path(schedule_id)}/pause"), ScheduleView)
-
-    async def resume_schedule(self, schedule_id: str) -> ScheduleView:
-        return view(await self._transport.send("POST", f"{schedule_path(schedule_id)}/resume"), ScheduleView)
-
-    async def delete_schedule(self, schedule_id: str) -> None:
-        await self._transport.send("DELETE", schedule_path(schedule_id))
-
     async def create_token(
         self,
         user: str,
@@ -199,8 +168,3 @@ class Client(BatchRoutes):
         key = header("idempotency_key", options.get("idempotency_key") or secrets.token_hex(16))
         body.pop("idempotency_key", None)
         return await self._transport.send("POST", "/v1/runs", body, {b"idempotency-key": key}, stream=mode == "stream")
-
-
-def _once() -> dict[bytes, bytes]:
-    """The header that makes a request safe to repeat."""
-    return {b"idempotency-key": secrets.token_hex(16).encode()}
