@@ -1,11 +1,14 @@
 """The client's methods for schedules."""
 
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping
 from typing import Any, Literal, TypedDict, Unpack
 
-from regie.client.routes import PAGE_SIZE, Routes, each, once
+from regie.client.routes import PAGE_SIZE, Input, Routes, each, once
 from regie.client.transport import schedule_path, view, with_query
-from regie.wire.views import Page, ScheduleView
+from regie.wire.views import (
+    Page,
+    ScheduleView,
+)
 
 
 class ScheduleOptions(TypedDict, total=False):
@@ -19,11 +22,9 @@ class ScheduleOptions(TypedDict, total=False):
 
 
 class ScheduleRoutes(Routes):
-    async def create_schedule(
-        self, input: str | Sequence[Mapping[str, Any]], *, cron: str, **options: Unpack[ScheduleOptions]
-    ) -> ScheduleView:
+    async def create_schedule(self, input: Input, *, cron: str, **options: Unpack[ScheduleOptions]) -> ScheduleView:
         body = {"input": input, "cron": cron, **options}
-        return view(await self._transport.send("POST", "/v1/schedules", body, once(None)), ScheduleView)
+        return view(await self._transport.send("POST", "/v1/schedules", body, once()), ScheduleView)
 
     async def list_schedules(self, *, limit: int = 20, cursor: str | None = None) -> Page[ScheduleView]:
         path = with_query("/v1/schedules", limit=limit, cursor=cursor)
