@@ -112,4 +112,6 @@ async def test_the_client_does_all_three(api, tag):
         run = await client.submit("more", agent="thinker", thread_id=tag)
         rated = await client.set_feedback(run.id, 5, "Fine.")
         await client.follow(run.id).finish()
+        assert (await client.list_runs(max_score=0)).data == (await client.list_runs(feedback=False)).data == []
+        assert [one.id async for one in client.iter_runs(min_score=5)] == [run.id]
     assert (changed.title, changed.agent, rated.feedback.score) == ("Old", "thinker", 5)
