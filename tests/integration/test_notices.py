@@ -10,6 +10,7 @@ from regie.live import outbox
 from regie.store import notices
 from regie.store.courier import RETRY_SECONDS
 from regie.testing import Call
+from tests.support import batches
 from tests.support.leaks import everything_stored
 from tests.support.receiver import Receiver
 from tests.support.waiting import eventually
@@ -90,6 +91,13 @@ def test_erasure_takes_notices(api, fleet, model, receiver, tag, erased):
     assert f"SAID-{tag}" in fleet.sql("SELECT run_json FROM regie_notices WHERE tenant = :t", t=api.tenant)[0][0]
     (ana if "threads" in erased else api).delete(erased).raise_for_status()
     assert f"SAID-{tag}".encode() not in everything_stored(fleet)
+
+
+def test_on_end_hears_of_a_batchs_item_that_is_cancelled_before_it_has_a_run(api, fleet):
+    batch = api.post("/v1/batches", json={"agent": "told", "items": [{"input": "hi"}], "draft": True}).json()
+    api.post(f"/v1/batches/{batch['id']}/cancel").raise_for_status()
+    (result,) = batches.results(api, batches.ended(api, batch))
+    assert eventually(lambda: fleet.executions(result["id"])) == [["cancelled", {}, None]]
 
 
 def test_with_no_webhook_and_no_hook_nothing_is_written(api, fleet):

@@ -145,7 +145,7 @@ class Feeder:
         async with fleet.locked(self._store.db) as (transaction, _):
             unseen, now = await items.unseen(transaction, [item.run_id or ""]), await self._store.live.now()
             ending = {"error": Reason.INVALID_ITEM.value, "error_message": message}
-            await stored_batches.end_unadmitted(transaction, unseen, now, ending)
+            await stored_batches.end_unadmitted(self._store, transaction, unseen, now, ending)
 
     async def _hold(self, batch_id: str, held_by: str | None, left: Sequence[Item]) -> None:
         """Note what holds a batch back, if anything, and have the items that were not admitted wait again."""

@@ -7,6 +7,7 @@ from msgspec.structs import asdict, replace
 from regie.db import Transaction, batches, fleet, items, notices, runs, tenants
 from regie.db.batches import PENDING, Batch, Stage
 from regie.db.items import Item
+from regie.live import fleet as live_fleet
 from regie.live import policy
 from regie.live import runs as live_runs
 from regie.live.outbox import Snapshot
@@ -28,7 +29,7 @@ async def stop_some(store: Store, batch_id: str) -> bool:
         await live_runs.cancel(store.live, await items.unended_runs(transaction, batch.id))
         now = await store.live.now()
         taken = await items.take(transaction, batch, _CANCELLED_AT_ONCE, now, row.epoch)
-        await end_unadmitted(transaction, taken, now, {"status": Status.CANCELLED, "stop_reason": "cancelled"})
+        await end_unadmitted(store, transaction, taken, now, {"status": Status.CANCELLED, "stop_reason": "cancelled"})
         return bool(batch.count(PENDING))
 
 
@@ -46,18 +47,21 @@ async def recover(store: Store) -> None:
             return  # Redis has been wiped, and is not set up again yet.
         await items.put_back(transaction, [item for item in missing if item.epoch == row.epoch])
         lost = [item for item in missing if item.epoch != row.epoch]
-        await end_unadmitted(transaction, lost, now, {"error": Reason.DATA_LOST.value})
+        await end_unadmitted(store, transaction, lost, now, {"error": Reason.DATA_LOST.value})
 
 
 async def end_unadmitted(
-    transaction: Transaction, taken: Sequence[Item], now: int, ending: Mapping[str, object]
+    store: Store, transaction: Transaction, taken: Sequence[Item], now: int, ending: Mapping[str, object]
 ) -> None:
     """Give items their results, as runs that Redis never has. `ending` has fields of a `Run`, which else has failed."""
-    ended = []
+    ended, agents = [], await live_fleet.agents(store.live) if taken else {}
     for batch in (await batches.load(transaction, {item.batch_id for item in taken})).values():
         theirs = {item.id: item for item in taken if item.batch_id == batch.id}
+        agent = agents.get(batch.agent.lower())
         for item_id, metadata_json in (await items.metadata(transaction, batch.id, theirs)).items():
-            run = batch.new_run(theirs[item_id].run_id or "", metadata_json)
+            run = replace(
+                batch.new_run(theirs[item_id].run_id or "", metadata_json), tells_end=bool(agent and agent.tells_end)
+            )
             ended.append(replace(run, **{"status": Status.FAILED, "created_us": now * 1000, "ended": now, **ending}))
     await runs.save(transaction, [Snapshot(run, "[]") for run in ended], known=())
     await items.follow(transaction, ended)
