@@ -87,6 +87,8 @@ class Agent:
 
     def as_tool(self, **options: Unpack[SubAgentOptions]) -> Tool[..., Any]:
         """A tool whose every call is a run of this agent, with the model's `input` as its message."""
+        if unknown := options.keys() - SubAgentOptions.__optional_keys__:
+            raise TypeError(f"as_tool() takes {', '.join(SubAgentOptions.__annotations__)}; not {min(unknown)}.")
 
         def ask(input: Annotated[str, Field(pattern=r"\S", description=_INPUT)]) -> str:
             raise TypeError("A sub-agent runs only on a worker. Test it with a Harness.")

@@ -16,9 +16,16 @@ def look() -> str:
     return "seen"
 
 
+@tool(confirm=True)
+def act() -> str:
+    """Act."""
+    return "done"
+
+
 @pytest.fixture(scope="module")
 def shared_harness():
-    with Harness(Agent("sturdy", fallback=MODELS[1:], tools=[look]), model_retries=1, max_retry_wait=600) as harness:
+    agent = Agent("sturdy", fallback=MODELS[1:], tools=[look, act])
+    with Harness(agent, model_retries=1, max_retry_wait=600) as harness:
         yield harness
 
 
@@ -90,3 +97,9 @@ def test_a_fallback_that_lacks_a_feature_is_named_at_start():
     agent = Agent("a", fallback=MODELS[2], server_tools=[{"type": "web_search_20250305", "name": "web_search"}])
     with pytest.raises(SetupError, match="Bedrock lacks web_search"), Harness(agent):
         pass
+
+
+def test_a_run_stays_with_its_fallback_through_a_pause(harness):
+    harness.script(Refuse(500), [Think("Hm."), Call(act)], "Done.")
+    run = harness.ask("Hello").approve()
+    assert run.text == "Done." and asked(run)[-1] == 1

@@ -88,3 +88,11 @@ def test_it_passes_on_input(api, fleet, model, tag):
     fleet.release(tag)
     assert first.finish().of("steer") == [{"text": "", "blocked": "I cannot help with that."}, {"text": "Use [card]."}]
     assert secret.encode() not in everything_stored(fleet) and model.requests[-1].prompt == "Use [card]."
+
+
+def test_a_new_message_that_ends_a_pause_comes_after_the_one_that_steered_it(api, model, tag):
+    model.on(tag, Call("gated", label=tag))
+    api.ask(tag, thread_id=tag)
+    api.ask("Steer.", thread_id=tag, if_busy="steer")
+    assert api.ask("New.", thread_id=tag).done["status"] == "completed"
+    assert texts(api, tag)[-4:] == ["Steer.", "OK.", "New.", "OK."]

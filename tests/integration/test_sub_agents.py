@@ -4,8 +4,10 @@ import json
 
 import pytest
 
-from regie import Agent
+from regie import Agent, Hooks
 from regie.testing import Call, Gate, Refuse
+from regie_worker.loop.hooks import AgentHooks, Suspended
+from regie_worker.model.prompt import OUTCOME_UNKNOWN, WITHHELD
 from tests.support.api import problem
 from tests.support.fleet import redis_key
 from tests.support.leaks import everything_stored
@@ -200,3 +202,42 @@ def test_depth_is_bounded():
     with pytest.raises(ValueError, match="nested 3 deep"):
         for name in "bcde":
             agent = Agent(name, tools=[agent.as_tool()])
+
+
+@pytest.mark.parametrize(("agent", "told"), [("lead", "Paid out."), ("guarded", WITHHELD)])
+def test_a_child_that_ended_is_not_forgotten_when_its_parent_is_stopped(api, model, tag, agent, told):
+    paying = Call("billing", input="pay").answered_with(lambda request: "Paid out.")
+    model.on(tag, [paying, Call("billing", input="ask").answered_with(Call("gated", label=tag))])
+    assert api.ask(tag, agent=agent, thread_id=tag).done["status"] == "waiting"
+    api.ask("Never mind.", agent=agent, thread_id=tag)
+    assert [result["content"] for result in model.requests[-1].tool_results] == [told, OUTCOME_UNKNOWN]
+
+
+async def test_an_outer_hook_sees_no_failure_while_a_child_starts():
+    class Audit(Hooks):
+        async def around_tool(self, call, ctx, run):
+            try:
+                return await run()
+            except Exception as error:
+                failures.append(error)
+
+    class Plain(Hooks):
+        def around_tool(self, call, ctx, run):
+            return run()
+
+    class Forgetful(Hooks):
+        async def around_tool(self, call, ctx, run):
+            return run()
+
+    async def start_child():
+        raise Suspended
+
+    failures = []
+    with pytest.raises(Suspended):
+        await AgentHooks([Audit(), Plain(), Audit(), Forgetful(), Plain()]).around_tool(None, None, start_child)
+    assert failures == []
+
+
+def test_an_option_that_a_sub_agent_lacks_is_refused():
+    with pytest.raises(TypeError, match="not timeout"):
+        Agent("a").as_tool(timeout=1)

@@ -132,6 +132,7 @@ class Delegate(Step, tag="delegate"):
 
     children: list[NewRun]
     max_cost: int | None = None
+    wrapped: bool = False
 
     @property
     def effort(self) -> int:

@@ -100,6 +100,8 @@ class Answer(_Entry, tag="answer"):
     cut_calls: list[str] = []
     """The tools whose calls were cut off and are not in `content`."""
     files: list[FileMade] = []
+    fallback: str | None = None
+    """The model that gave it, if that was not the run's first."""
     said: dict[Literal["text", "thinking"], str] = {}
     """What the caller was sent in the place of that prose, where `on_output` changed it."""
     stored: str | None = None
@@ -221,6 +223,8 @@ class Started(_Entry, tag="started"):
     """A tool is about to run. With no `Returned` after it, its outcome is unknown."""
 
     id: str
+    wrapped: bool = False
+    """For a sub-agent: its result has to pass `around_tool` before the model may have it."""
 
 
 class Returned(_Entry, tag="returned"):
@@ -300,7 +304,7 @@ class ToolCall:
     input: dict[str, Any]
     asked: Asked | None = None
     decided: Decided | None = None
-    started: bool = False
+    started: Started | None = None
     returned: Returned | None = None
     edited: dict[str, Any] | None = None
 
@@ -328,7 +332,7 @@ def moments(entries: Iterable[Entry]) -> Iterator[Moment]:
         elif isinstance(entry, Returned):
             calls[entry.id].returned = entry
         elif isinstance(entry, Started):
-            calls[entry.id].started = True
+            calls[entry.id].started = entry
         elif isinstance(entry, Asked):
             calls[entry.id].asked = entry
         elif isinstance(entry, Decided):

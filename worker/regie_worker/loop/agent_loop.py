@@ -159,6 +159,7 @@ async def _keep(attempt: Attempt, reply: Reply, stop_reason: str, output_json: s
             breaks=reply.events.breaks,
             cut_calls=message.cut_calls,
             files=made,
+            fallback=None if attempt.definition is attempt.models[0] else attempt.definition.model,
             said=reply.events.said,
         )
     )

@@ -13,7 +13,7 @@ from regie.live.leases import Verdict
 from regie.live.records import NANO
 from regie.live.steps import Finish, OpenTurn, Relay, Requeue, StartCalls, Step
 from regie.wire.events import Progress
-from regie.wire.history import Omission
+from regie.wire.history import Answer, Omission, of_kind
 from regie.wire.reasons import Reason
 from regie.wire.states import Status
 from regie_worker.loop.history import RunHistory
@@ -49,9 +49,7 @@ class Attempt:
         self, journal: Journal, served: ServedAgent, history: RunHistory, phases: Phases, draining: asyncio.Event
     ) -> None:
         self.journal, self.served, self.history = journal, served, history
-        self.models = served.usual
-        """The agent on its model and on each fallback."""
-        self.definition = self.models[0]
+        self.use(served.usual)
         self.run, self.agent = journal.run, self.definition.agent
         self.brief, self.hooks = self.run.brief, AgentHooks(self.agent.hooks)
         self.deferred = self.run.deferred
@@ -76,8 +74,17 @@ class Attempt:
         caps = [round(cap * NANO) for cap in (self.agent.max_cost_usd, self.brief.max_cost_usd) if cap]
         return min(caps if self.run.max_cost is None else [*caps, self.run.max_cost], default=None)
 
+    def use(self, models: list[Definition]) -> None:
+        """Take the agent on its model and on each fallback.
+
+        A run stays with the model that last answered it, which has its cache and can read its reasoning.
+        """
+        answers = of_kind(Answer, self.history.own_entries)
+        last = answers[-1].fallback if answers else None
+        self.models = models
+        self.definition = next((one for one in models if one.model == last), models[0])
+
     def models_in_order(self) -> list[Definition]:
-        """A run stays with the model that last answered it, which has its cache and can read its reasoning."""
         place = self.models.index(self.definition)
         return self.models[place:] + self.models[:place]
 

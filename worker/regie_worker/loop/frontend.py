@@ -62,5 +62,4 @@ async def offer_tools(attempt: Attempt) -> None:
     tools, left_out = await asyncio.to_thread(posted.adopt, frontend.tools, attempt.served.usual[0].tool_names)
     if left_out and all(one.why is not Why.POSTED_TOOL for one in of_kind(Omission, history.own_entries)):
         history.record_omission(Omission(attempt.run.id, Why.POSTED_TOOL, what="; ".join(left_out)))
-    attempt.models = [definition.with_tools(tools) for definition in attempt.models]
-    attempt.definition = attempt.models[0]
+    attempt.use([definition.with_tools(tools) for definition in attempt.models])

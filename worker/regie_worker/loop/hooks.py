@@ -20,6 +20,10 @@ log = structlog.get_logger()
 Run = Callable[[], Awaitable[Any]]
 
 
+class Suspended(BaseException):
+    """Unwinds the hooks around a call whose child has yet to run. They are called again with its result."""
+
+
 class AgentHooks:
     def __init__(self, hooks: Sequence[Hooks]) -> None:
         self._methods = {
@@ -74,9 +78,18 @@ def unwrapped(error: BaseException) -> BaseException:
 
 
 async def _around(method: Callable[..., Any], call: ToolUse, context: Context, run: Run) -> Any:
-    if inspect.iscoroutinefunction(method):
-        return await invoke(method, call, context, run)
-    # A plain hook has a thread of its own, in which `run()` blocks. A cancel has to reach the tool all the same.
+    try:
+        if inspect.iscoroutinefunction(method):
+            return await invoke(method, call, context, run)
+        return await _around_in_thread(method, call, context, run)
+    except Escaped as error:
+        if isinstance(error.__cause__, Suspended):  # The next hook out must not take it for a failure.
+            raise Suspended from None
+        raise
+
+
+async def _around_in_thread(method: Callable[..., Any], call: ToolUse, context: Context, run: Run) -> Any:
+    """For a plain hook, in which `run()` blocks. A cancel has to reach the tool all the same."""
     loop, running = asyncio.get_running_loop(), []
 
     async def run_here() -> Any:

@@ -36,8 +36,7 @@ async def begin(attempt: Attempt) -> None:
         if (agent.context or question.frontend) and is_new and not of_kind(Note, history.own_entries):
             await _add_context(attempt)
         for setup in of_kind(Setup, history.own_entries):
-            attempt.models = await attempt.served.variants(setup)
-            attempt.definition = attempt.models[0]
+            attempt.use(await attempt.served.variants(setup))
         await frontend.offer_tools(attempt)
     except Exception:
         if is_new:

@@ -151,6 +151,10 @@ def _result(call: ToolCall) -> Block:
         return _result_block(call.id, _with_edit(call, call.returned.content), is_error=call.returned.is_error)
     if call.decided and not call.decided.approve:
         return _result_block(call.id, call.decided.denial, is_error=True)
+    if call.decided and call.decided.result is not None:  # It came from outside, and the run stopped before taking it.
+        is_final = call.started and not call.started.wrapped
+        content = call.decided.result if is_final else WITHHELD
+        return _result_block(call.id, _with_edit(call, content), is_error=call.decided.is_error)
     return _result_block(call.id, _with_edit(call, OUTCOME_UNKNOWN) if call.started else NOT_RUN, is_error=True)
 
 

@@ -20,13 +20,12 @@ from regie.wire import jsontext
 from regie.wire.events import ConfirmRequired, PendingCall, ToolResult, ToolUse
 from regie.wire.history import Asked, Block, Returned, Started, ToolCall
 from regie_worker.loop.attempt import Attempt
-from regie_worker.loop.hooks import unwrapped
+from regie_worker.loop.hooks import Suspended, unwrapped
 from regie_worker.model.prompt import OUTCOME_UNKNOWN
 from regie_worker.tools import posted, sub_agents, supplied
 from regie_worker.tools.invoke import invoke
 from regie_worker.tools.progress import ProgressSender
 from regie_worker.tools.results import to_content
-from regie_worker.tools.sub_agents import Suspended
 
 Outcome = Literal["ok", "error", "denied"]
 VOID = "The tool changed after this call was put to the user, so their answer is void and the call did not run."
@@ -66,7 +65,7 @@ class Calls:
         ready = [plan for plan in plans if isinstance(plan, Ready)]
         await self._run_all([one for one in ready if not one.needs_a_child])
         if children := await self._children([one for one in ready if one.needs_a_child]):
-            return Delegate(children, self._attempt.max_cost)
+            return Delegate(children, self._attempt.max_cost, self._attempt.hooks.has("around_tool"))
         pending = [plan for plan in plans if isinstance(plan, PendingCall)]
         return self._pause(pending, {call.id: call.name for call in calls}) if pending else None
 

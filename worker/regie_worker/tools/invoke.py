@@ -31,7 +31,9 @@ async def invoke(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> 
 async def _call(call: Callable[[], Any]) -> Any:
     with _carrying(asyncio.CancelledError):
         value = call() if inspect.iscoroutinefunction(call) else await _in_thread(call)
-        return await value if inspect.isawaitable(value) else value
+        while inspect.isawaitable(value):
+            value = await value
+        return value
 
 
 def _in_thread(call: Callable[[], Any]) -> asyncio.Future[Any]:

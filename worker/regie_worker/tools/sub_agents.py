@@ -18,10 +18,6 @@ _AT_ONCE, IN_ALL = 16, 64
 _LEAST_SHARE = NANO // 4
 
 
-class Suspended(BaseException):
-    """Unwinds the hooks around a call whose child has yet to run. They are called again with its result."""
-
-
 def child_of(attempt: Attempt, call: ToolCall, agent: Agent, task: str) -> NewRun:
     """A run with its parent's owner and claims, in its parent's partition."""
     parent, root_call = attempt.run, attempt.brief.root_call or (call.id, call.name)

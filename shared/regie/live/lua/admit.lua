@@ -88,15 +88,6 @@ local function overrule(waiting, admission)
   if left[1] then waiting.pending_json = cjson.encode(left) else moves.cancel(waiting) end
 end
 
-local function make_way(run, admission)
-  local first = threads.first_in_line(run.thread)
-  if first and admission.if_busy == 'interrupt' then
-    threads.interrupt(run)
-  elseif first and first.status == 'waiting' then
-    overrule(first, admission)
-  end
-end
-
 -- Counts the request against the rate, and has its key lead to the run that answers it.
 local function note_request(admission, id)
   local run, once = admission.run, admission.once
@@ -123,12 +114,15 @@ return function(admission)
   if admission.admit_by and clock.now > admission.admit_by then return refuse('too_late') end
   local answer = earlier_run(admission.once) or thread_refusal(run, admission.if_busy) or over_limits(run, admission)
   if answer or admission.is_trial then return answer or {run = run.id} end
-  local active = is_steering and run.thread and threads.first_in_line(run.thread)
-  if active then return steer(active, admission) end
+  local active = run.thread and threads.first_in_line(run.thread)
+  if active and is_steering then return steer(active, admission) end
+  local interrupts = active and admission.if_busy == 'interrupt'
+  -- Ending a pause can start a run for its steering message, which has to be older than this one.
+  if active and not interrupts and active.status == 'waiting' then overrule(active, admission) end
 
   births.create(admission, admission.viewer)
   if not run.batch then note_request(admission, run.id) end
-  if run.thread then make_way(run, admission) end
+  if interrupts then threads.interrupt(run) end
   if not run.thread or threads.join_line(run) then queue.enqueue(run) end
   return {run = run.id}
 end

@@ -32,7 +32,7 @@ function family.delegate(parent, step)
     new.run.max_cost = step.max_cost and math.floor(math.max(step.max_cost - (parent.cost or 0), 0) / #step.children)
     local child = births.create(new)
     redis.call('RPUSH', base.key('family', child.root), child.id)
-    record.add_entry(parent, cjson.encode({kind = 'started', run = parent.id, id = child.call}))
+    record.add_entry(parent, cjson.encode({kind = 'started', run = parent.id, id = child.call, wrapped = step.wrapped}))
     queue.enqueue(child)
     ids[i] = child.id
   end
