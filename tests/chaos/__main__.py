@@ -14,7 +14,7 @@ from contextlib import nullcontext, redirect_stdout
 
 from regie.store import notices
 from tests.chaos.checker import Checker
-from tests.chaos.clients import Client
+from tests.chaos.clients import Client, Scheduler
 from tests.chaos.faults import Storm
 from tests.chaos.model import Model
 from tests.chaos.unfenced import unfenced
@@ -29,7 +29,9 @@ ROOMY = {
     "user_max_streams": 1000,
     "user_daily_budget_usd": 10**5,
 }
-PRICES = json.dumps({"claude-opus-4-8": {"input": 0.01, "output": 25}})
+PRICES = json.dumps(
+    {"claude-opus-4-8": {"input": 0.01, "output": 25}, "claude-haiku-4-5": {"input": 0.01, "output": 5}}
+)
 """A call reserves $2.50 and costs about $0.001, so a budget stays tight for long and is never spent."""
 REQUEUES = ("takeover", "handover", "budget", "backoff")
 
@@ -76,14 +78,18 @@ def weather(storm, clients, options):
     return [f"each client gets its answer: {failure!r}" for failure in failures if failure]
 
 
-def summarise(storm, exchanges, milestones):
+def summarise(storm, clients, exchanges, milestones):
     events = [event for exchange in exchanges for event in exchange.events]
     endings = Counter(f"runs {exchange.status} ({exchange.outcome})" for exchange in exchanges)
     seen = Counter(
-        f"{event.name} events" for event in events if event.name in ("tool_use", "confirm_required", "reset")
+        f"{event.name} events" for event in events if event.name in ("tool_use", "confirm_required", "reset", "steer")
     )
     seen.update(f"returns to the queue ({what})" for run in milestones.values() for what in run if what in REQUEUES)
     seen.update("runs resumed by a supervisor who hung up" for exchange in exchanges if exchange.is_detached)
+    seen["runs of sub-agents"] = sum(bool(exchange.parent) for exchange in exchanges)
+    seen["steering messages"] = sum(len(client.steering) for client in clients)
+    seen["runs begun by a late steering message"] = sum("next_run_id" in one.events[-1].data for one in exchanges)
+    seen["ticks"] = sum(len(client.ticks) for client in clients)
     for what, count in [*sorted(storm.dealt.items()), *sorted(seen.items()), *sorted(endings.items())]:
         say(f"{count:7}  {what}")
 
@@ -103,11 +109,11 @@ def main(options, postgres):
         )
         fleet.in_store(lambda store: notices.set_webhook(store, api.tenant, receiver.url))
         clients = [Client(f"user-{number}", urls, api.key, options.seed) for number in range(1 + options.clients)]
+        clients.append(Scheduler(fleet, "user-with-schedules", urls, api.key, options.seed))
         violations = weather(storm, clients, options) + storm.deaths
-        exchanges = [exchange for client in clients for exchange in client.exchanges]
-        checker = Checker(fleet, api, model, exchanges, receiver)
+        checker = Checker(fleet, api, model, clients, receiver)
         violations += checker.violations()
-    summarise(storm, exchanges, checker.milestones)
+    summarise(storm, clients, checker.exchanges, checker.milestones)
     say(f"{len(receiver.taken()):7}  notices, which took the flaky webhook {len(receiver.posts)} posts")
     for check, alike in itertools.groupby(violations, lambda violation: violation.partition(":")[0]):
         found = list(alike)
@@ -117,7 +123,7 @@ def main(options, postgres):
             )
         )
     say(
-        f"{len(exchanges)} runs, {storm.dealt.total()} faults, seed {options.seed}, "
+        f"{len(checker.exchanges)} runs, {storm.dealt.total()} faults, seed {options.seed}, "
         f"{time.monotonic() - began:.0f} s: {len(violations)} violations"
     )
     return bool(violations)

@@ -1,4 +1,4 @@
-"""The agent that the workers serve. Each tool notes that it began, and then takes a moment."""
+"""The agent that the workers serve, and its sub-agent. Each tool notes that it began, and then takes a moment."""
 
 import asyncio
 import os
@@ -63,6 +63,18 @@ class Tell(Hooks):
     on_end = on_pause
 
 
+def deputy():
+    """It has a model of its own, by which its `usage` events are told from its parent's."""
+    tools = [look_up, draw, charge, delete]
+    agent = Agent("deputy", description="Does a part.", model="claude-haiku-4-5", tools=tools, max_tokens=20_000)
+    return agent.as_tool(show_result=True)
+
+
 clerk = Agent(
-    "clerk", model="claude-opus-4-8", tools=[look_up, draw, charge, delete, poison], max_tokens=100_000, hooks=[Tell()]
+    "clerk",
+    model="claude-opus-4-8",
+    tools=[look_up, draw, charge, delete, poison, deputy()],
+    max_tokens=100_000,
+    max_turns=20,
+    hooks=[Tell()],
 )

@@ -1,22 +1,27 @@
-"""Users who chat, approve, hang up, come back, cancel and walk away, through whichever gateway answers."""
+"""Users who chat, steer, approve, hang up, come back, cancel and walk away, through whichever gateway answers."""
 
 import itertools
 import random
 import time
 from contextlib import suppress
 from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
 
 import httpx2
 
+from regie.errors import UnreachableError
+from regie.runtime.retry import OUTAGES
 from tests.chaos.model import question
-from tests.support.api import Api, Stream
+from tests.support.api import Api, Stream, text_of
+from tests.support.schedules import FAR_OFF, make_due
 
 HABITS = {"stays": 8, "reconnects": 6, "background": 2, "cancels": 2, "walks away": 1}
-HABITS |= {"is supervised": 1, "approves and leaves": 1, "is rate-limited": 0.5}
-UNWATCHED = ("background", "is rate-limited", "poisons")
+HABITS |= {"is supervised": 1, "approves and leaves": 1, "is rate-limited": 0.5, "steers": 3}
+UNWATCHED = ("background", "is rate-limited", "poisons", "steers")
 IMPATIENT = ("walks away", "is supervised", "approves and leaves")
 """Their runs are abandoned as soon as nobody watches."""
 BETWEEN_POISONINGS = 45
+SCHEDULES = 5
 PATIENCE = 300
 """Seconds after which a run that has not ended counts as hanging."""
 
@@ -34,6 +39,17 @@ class Exchange:
     """The labels of the calls that were approved."""
     is_detached: bool = False
     """Whether a supervisor has answered a pause."""
+    parent: "Exchange | None" = None
+
+    def of(self, name):
+        return [event.data for event in self.events if event.name == name]
+
+    @property
+    def parts(self):
+        """Its question and each message that steered it, with the text that followed."""
+        places = [place for place, event in enumerate(self.events) if event.name == "steer"]
+        texts = [text_of(self.events[start:end]) for start, end in itertools.pairwise([0, *places, None])]
+        return list(zip([self.question, *(steer["text"] for steer in self.of("steer"))], texts, strict=True))
 
     @property
     def run_id(self):
@@ -51,6 +67,10 @@ class Exchange:
 class Client:
     def __init__(self, user, urls, key, seed):
         self.user, self.exchanges = user, []
+        self.steering = []
+        """The thread and text of each steering message that was accepted."""
+        self.ticks = []
+        """The schedule and time of each tick that fell due."""
         self._apis = [Api(url, key, user) for url in urls]
         self._supervisors = [Api(url, key) for url in urls]
         self._rng = random.Random(f"{seed} {user}")
@@ -62,7 +82,8 @@ class Client:
             for _ in range(self._rng.randint(2, 8) if thread else 1):
                 if stop.is_set():
                     return
-                self.ask(thread, *self._rng.choices(list(HABITS), list(HABITS.values())))
+                (habit,) = self._rng.choices(list(HABITS), list(HABITS.values()))
+                self.ask(thread, habit, delegates=self._rng.random() < 0.12)
 
     def poison(self, stop):
         while not stop.is_set():
@@ -73,9 +94,10 @@ class Client:
         for thread in dict.fromkeys(exchange.thread for exchange in self.exchanges if exchange.thread):
             self.ask(thread, "stays", tools=False)
 
-    def ask(self, thread, habit, *, tools=True, grace=60):
+    def ask(self, thread, habit, *, tools=True, delegates=False, grace=60):
         name = f"{self.user}-{len(self.exchanges)}"
-        exchange = Exchange(self.user, thread, question(name, self._rng, habit, tools), habit)
+        asked = question(name, self._rng, habit, tools=tools, delegates=delegates)
+        exchange = Exchange(self.user, thread, asked, habit)
         self._give_up = time.monotonic() + PATIENCE
         body = {
             "input": exchange.question,
@@ -86,13 +108,42 @@ class Client:
         request = {"method": "POST", "url": "/v1/runs", "json": body, "headers": {"idempotency-key": name}}
         if habit in UNWATCHED:
             body["mode"] = "background"
-            request = {"method": "GET", "url": f"/v1/runs/{self._request(**request)['id']}/events"}
+            request = _events_of(self._request(**request)["id"])
+        if habit == "steers" and thread:
+            self._steer(exchange, request, name)
+            return
         self._follow(exchange, request, self._rng.randint(1, 8) if habit in ("cancels", "walks away") else None)
         if habit in ("cancels", "walks away") and exchange.status in (None, "waiting"):
             self._quit(exchange)
+        self._see_out(exchange, request)
+
+    def _see_out(self, exchange, request):
+        self._give_up = time.monotonic() + PATIENCE
+        if not exchange.status:
+            self._follow(exchange, request)
         while exchange.status == "waiting":
             self._answer(exchange)
         self.exchanges.append(exchange)
+
+    def _steer(self, exchange, request, name):
+        """Send a few messages in mid-run, and follow the runs of those that come too late."""
+        thread, unanswered, run_ids = exchange.thread, [], []
+        self._follow(exchange, request, self._rng.randint(1, 8))
+        for key in (f"{name}-steer-{number}" for number in range(self._rng.randint(1, 3))):
+            unanswered.append(question(key, self._rng))
+            body = {"input": unanswered[-1], "thread_id": thread, "if_busy": "steer", "mode": "background"}
+            for _ in range(self._rng.choice((1, 1, 2))):  # As if the answer had been lost.
+                run = self._request(method="POST", url="/v1/runs", json=body, headers={"idempotency-key": key})
+                run_ids.append(run["id"])
+            self.steering.append((thread, unanswered[-1]))
+        while True:
+            self._see_out(exchange, request)
+            unanswered = [text for text in unanswered if text not in dict(exchange.parts)]
+            run_ids = [one for one in (exchange.events[-1].data.get("next_run_id"), *run_ids) if one]
+            if not (run_ids := [one for one in run_ids if one != exchange.run_id]):
+                return
+            assert unanswered, f"{run_ids} were started by messages that have been answered"
+            exchange, request = Exchange(self.user, thread, unanswered[0], "steers"), _events_of(run_ids[0])
 
     def _request(self, **request):
         attempts = self._attempts(request)
@@ -108,7 +159,7 @@ class Client:
             self._request(method="POST", url=f"{path}/cancel")
         while self._request(method="GET", url=path)["status"] in ("queued", "running"):
             time.sleep(0.2)
-        self._follow(exchange, {"method": "GET", "url": f"{path}/events"})
+        self._follow(exchange, _events_of(exchange.run_id))
 
     def _answer(self, exchange):
         decisions = []
@@ -157,3 +208,47 @@ class Client:
             assert time.monotonic() < self._give_up, f"{self.user} saw no end in {PATIENCE} s: {request}"
             yield random.choice(apis or self._apis)
             time.sleep(0.1)
+
+
+class Scheduler(Client):
+    """A user whose schedules tick all the time, because it makes them due in the database."""
+
+    def __init__(self, fleet, *arguments):
+        super().__init__(*arguments)
+        self._fleet = fleet
+
+    def chat(self, stop):
+        self._give_up = time.monotonic() + PATIENCE
+        schedules = [self._create(f"{self.user}-{number}", delegates=not number) for number in range(SCHEDULES)]
+        for number in itertools.count():
+            if stop.is_set():
+                return
+            self._give_up, tick = time.monotonic() + PATIENCE, datetime(2020, 1, 1, tzinfo=UTC) + timedelta(number)
+            for _ in range(self._rng.choice((1, 1, 2))):  # As if a gateway had died before it recorded the tick.
+                self._make_due(schedules, tick)
+                run_ids = [self._await_tick(schedule) for schedule in schedules]
+            for schedule, run_id in zip(schedules, run_ids, strict=True):
+                self.ticks.append((schedule["id"], f"{tick:%FT%TZ}"))
+                self._see_out(Exchange(self.user, None, schedule["input"], "schedules"), _events_of(run_id))
+
+    def _create(self, name, delegates):
+        body = {"input": question(name, self._rng, delegates=delegates), "cron": FAR_OFF}
+        return self._request(method="POST", url="/v1/schedules", json=body, headers={"idempotency-key": name})
+
+    def _make_due(self, schedules, tick):
+        for _ in self._attempts(f"making {tick} due"):
+            with suppress(UnreachableError, *OUTAGES):
+                make_due(self._fleet, [schedule["id"] for schedule in schedules], tick)
+                return
+
+    def _await_tick(self, schedule):
+        while True:
+            now = self._request(method="GET", url=f"/v1/schedules/{schedule['id']}")
+            assert not now["refused_ticks"], f"a tick was given up: {now}"
+            if run_id := (now["last_tick"] or {}).get("run_id"):
+                return run_id
+            time.sleep(0.3)
+
+
+def _events_of(run_id):
+    return {"method": "GET", "url": f"/v1/runs/{run_id}/events"}

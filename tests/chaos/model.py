@@ -10,9 +10,11 @@ from regie.testing import Call, Refuse, Say, Think
 TOOLS = ("look_up", "draw", "charge", "delete")
 
 
-def question(name, rng, habit, tools):
+def question(name, rng, habit="stays", *, tools=True, delegates=False):
     """It tells the model which tools to call in each turn before its last, and how many calls to turn away."""
     turns = [rng.choices(TOOLS, (2, 1, 3, 2), k=rng.randint(1, 2)) for _ in range(rng.choice((0, 1, 1, 2)))]
+    if delegates:
+        turns.insert(0, ["deputy"] * rng.randint(2, 3) + rng.choices(TOOLS, k=rng.randint(0, 1)))
     if habit in ("is supervised", "approves and leaves"):
         turns.insert(0, ["delete"])
     if habit == "poisons":
@@ -25,12 +27,12 @@ class Model:
         self.said = defaultdict(list)
         """The text of each reply, by question and turn."""
         self._seed, self._numbers = seed, itertools.count()
-        self._calls = Counter()
+        self.calls, self._questions = Counter(), {}
 
     def __call__(self, request):
         asked = request.prompt.splitlines()[-1]
-        self._calls[asked] += 1
-        if self._calls[asked] <= json.loads(asked)["429s"]:
+        self.calls[asked] += 1
+        if self.calls[asked] <= json.loads(asked)["429s"]:
             return Refuse(429, "rate_limit_error", headers={"retry-after-ms": "500"})
         since = itertools.takewhile(
             lambda message: not any(block.get("text") == asked for block in message["content"]),
@@ -40,11 +42,25 @@ class Model:
         rng = random.Random(f"{self._seed} {asked} {turn}")
         words = [f"{number}.{place} " for place in range(rng.randint(2, 10))]
         self.said[asked, turn].append("".join(words))
+        self._questions[str(number)] = asked
         tools = [*json.loads(asked)["turns"], []][turn]
-        calls = [Call(name, label=f"{name}-{number}-{n}", seconds=rng.random() / 4) for n, name in enumerate(tools)]
+        calls = [_call(name, f"{name}-{number}-{n}", rng) for n, name in enumerate(tools)]
         return [Think("Hm."), Say(words, pace=0.04), *calls]
 
-    def answered(self, asked, text):
-        """Whether the text is one whole reply for each turn, and nothing else."""
-        replies = [self.said[asked, turn] for turn in range(len(json.loads(asked)["turns"]) + 1)]
-        return any("".join(choice) == text for choice in itertools.product(*replies))
+    def question_behind(self, text):
+        """What the model was asked when it began that text, if it did."""
+        return self._questions.get(text.partition(".")[0])
+
+    def answered(self, asked, text, *, to_the_end=True):
+        """Whether the text is one whole reply for each turn, or for each of the first few, and nothing else."""
+        for turn in range(len(json.loads(asked)["turns"]) + 1):
+            if not (reply := next(filter(text.startswith, self.said[asked, turn]), None)):
+                return not text and not to_the_end
+            text = text.removeprefix(reply)
+        return not text
+
+
+def _call(tool, label, rng):
+    if tool == "deputy":
+        return Call(tool, input=question(label, rng))
+    return Call(tool, label=label, seconds=rng.random() / 4)

@@ -107,7 +107,7 @@ def test_thirty_seconds_without_postgres_break_no_stream_and_lose_nothing(postgr
     exchanges = [exchange for client in clients for exchange in client.exchanges]
     assert {exchange.status for exchange in exchanges} == {"completed"}
     assert {len(replies) for replies in model.said.values()} == {1}
-    assert Checker(fleet, api, model, exchanges).violations() == []
+    assert Checker(fleet, api, model, clients).violations() == []
 
 
 def test_what_needs_the_database_is_refused_at_once_and_operators_see_why(on_postgres, outage):
