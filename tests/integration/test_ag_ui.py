@@ -144,3 +144,26 @@ def test_a_file_an_omission_and_no_answer_are_in_the_protocols_own_types(thread,
     silent = thread.run(user(tag, "u2"))
     assert silent.one("RUN_ERROR")["code"] == "no_answer"
     assert not any(event.model_extra for event in TypeAdapter(list[Event]).validate_python(made.seen + silent.seen))
+
+
+def test_a_sub_agents_pending_calls_come_with_their_arguments_and_end(api, fleet, model, tag):
+    calls = [Call("gated", label=tag), Call("locate")]
+    model.on(tag, Call("billing", input="Do it").answered_with(calls, "Did it."), "Done.")
+    thread = Thread(api, tag, "lead")
+    paused = thread.run(user(tag))
+    billing, gated, located = (start["toolCallId"] for start in paused.of("TOOL_CALL_START"))
+    assert [json.loads(args["delta"]) for args in paused.of("TOOL_CALL_ARGS")[1:]] == [{"label": tag}, {}]
+    result = {"id": "t", "role": "tool", "toolCallId": located, "content": "Lyon"}
+    rest = thread.run(user(tag), result, resume=[verdict(gated, approved=True)])
+    assert [one["toolCallId"] for one in rest.of("TOOL_CALL_RESULT")] == [billing, gated]
+    assert (rest.text, fleet.executions(tag)) == ("Done.", ["finished"])
+
+
+def test_a_steering_message_is_not_regenerated(api, thread, model, tag):
+    model.on(tag, Call("gated", label=tag))
+    call_id = thread.run(user(tag)).one("TOOL_CALL_START")["toolCallId"]
+    api.submit("steer me", thread_id=tag, if_busy="steer", mode="background").raise_for_status()
+    assert thread.run(user(tag), resume=[verdict(call_id, approved=True)]).text == "OK."
+    steering = user("steer me", api.get(f"/v1/ai-sdk/plain/{tag}").json()[2]["id"])
+    assert thread.refusal(user(tag), steering) == (422, "invalid_request")
+    assert thread.texts() == [tag, "", "steer me", "OK."]

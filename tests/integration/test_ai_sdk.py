@@ -262,3 +262,46 @@ def test_a_message_that_is_sent_again_after_its_chat_was_deleted_makes_one_new_r
     api.delete(f"/v1/threads/{chat.id}").raise_for_status()
     assert chat.send(message).text == chat.send(message).text == "OK."
     assert len(model.requests) == 2
+
+
+@pytest.mark.parametrize(("approved", "ending"), [(True, "tool-output-available"), (False, "tool-output-denied")])
+def test_a_sub_agents_approval_has_a_step_of_its_own_and_an_end(api, fleet, model, tag, approved, ending):
+    model.on(tag, Call("billing", input="Do it").answered_with(Call("gated", label=tag), "Did it."), "Done.")
+    chat = Chat(api, tag, "lead")
+    paused = chat.send(user(tag))
+    assert paused.types[-6:-2] == ["start-step", "tool-input-available", "tool-approval-request", "finish-step"]
+    call = paused.of("tool-input-available")[-1]
+    *before, step, part = chat.history()[1]["parts"]
+    assert (step["type"], part["state"], part["toolCallId"]) == ("step-start", "approval-requested", call["toolCallId"])
+    assert part["input"] == call["input"] == {"label": tag}
+    for _ in range(2):
+        rest = chat.send(assistant(*before, step, approval(call["toolCallId"], approved)))
+        assert [one["type"] for one in rest.of(ending) if one["toolCallId"] == call["toolCallId"]] == [ending]
+    assert (rest.text, len(fleet.executions(tag))) == ("Done.", approved)
+
+
+def test_a_cancel_ends_a_sub_agents_approved_call_and_its_caller(api, model, tag):
+    model.on(tag, Call("billing", input="Do it").answered_with(Call("gated", label=tag), [Gate()]))
+    chat = Chat(api, tag, "lead")
+    ids = [call["toolCallId"] for call in chat.send(user(tag)).of("tool-input-available")]
+    rest = chat.send(assistant(*chat.history()[1]["parts"][:-1], approval(ids[1])))
+    api.post(f"{chat.path}/{tag}/cancel").raise_for_status()
+    assert {one["toolCallId"] for one in rest.of("tool-output-error")} == set(ids)
+
+
+def test_a_steered_run_asks_in_its_last_part_and_is_replaced_only_as_a_whole(api, chat, model, tag):
+    model.on(tag, Call("gated", label=tag))
+    model.on("steer me", Call("gated", label=f"{tag}-again"))
+    call_id = chat.send(user(tag)).one("tool-approval-request")["toolCallId"]
+    api.submit("steer me", thread_id=tag, if_busy="steer", mode="background").raise_for_status()
+    assert chat.send(assistant(approval(call_id))).of("tool-approval-request")
+    question, first, steering, second = history = chat.history()
+    assert [[part["state"] for part in one["parts"][1:]] for one in (first, second)] == [
+        ["output-available"],
+        ["approval-requested"],
+    ]
+    for how in ({"trigger": "regenerate-message"}, {"messageId": steering["id"]}):
+        assert chat.refusal(question, first, steering, **how) == (422, "invalid_request")
+    assert chat.history() == history
+    assert chat.send(question, trigger="regenerate-message").of("finish")
+    assert chat.texts()[::2] == [tag]

@@ -298,7 +298,7 @@ tailored = Agent(
     model=lambda ctx: ctx.claims.get("model"),
     tools=[list_files, gated],
 )
-billing = Agent("billing", tools=[mark, hold, gated, gated_hold, refund, whoami, chatter], public=False)
+billing = Agent("billing", tools=[mark, hold, gated, gated_hold, refund, whoami, chatter, locate], public=False)
 team = Agent("team", tools=[billing.as_tool()], public=False)
 lead = Agent(
     "lead",

@@ -121,6 +121,8 @@ class AgUiStream(Translation):
         yield self._snapshot()
 
     def finish(self, done: Done) -> Chunks:
+        if done.status is Status.WAITING:
+            yield from self._announce_pending()
         about = {"regie": {"status": done.status.value, "stop_reason": done.stop_reason}}
         usage = None if done.status is Status.WAITING else _tokens(done.usage)
         outcome = self._outcome(done.status)
@@ -131,6 +133,14 @@ class AgUiStream(Translation):
     def fail(self, error: Error, done: Done | None) -> Chunks:
         usage = _tokens(done.usage) if done else None
         yield _chunk(core.RunErrorEvent(message=error.message, code=error.reason, usage=usage))
+
+    def _announce_pending(self) -> Chunks:
+        """Send the pending calls that the client lacks: those of sub-agents are not among this run's events."""
+        lists = (calls for message in self._messages if isinstance(calls := message.get("toolCalls"), list))
+        known = [call.get("id") for calls in lists for call in calls if isinstance(call, dict)]
+        for call in self.pending:
+            if call.id not in known:
+                yield from self.word(ToolUse(call.id, call.name, call.input))
 
     def _add(self, id: str, role: str, **fields: Any) -> dict[str, Any]:
         self._messages.append({"id": id, "role": role, **fields})

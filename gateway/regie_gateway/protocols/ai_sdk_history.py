@@ -67,10 +67,7 @@ class _Answer:
             case "text" | "thinking":
                 self._add_prose("text" if block["type"] == "text" else "reasoning", block)
             case "tool_use":
-                call = {"type": f"tool-{block['name']}", "toolCallId": block["id"], "input": block["input"]}
-                self._calls[block["id"]] = call | {"state": "input-available", "providerExecuted": True}
-                self.parts.append(self._calls[block["id"]])
-                self._prose = None
+                self._add_call(block["id"], block["name"], block["input"])
                 if block.get("server"):
                     self._within_step.add(block["id"])
             case "tool_result":
@@ -88,11 +85,21 @@ class _Answer:
             for part in self._calls.values():
                 part.update(state="output-error", errorText=UNFINISHED)
             return
+        if of_sub_agents := [call for call in asked if call.id not in self._calls]:
+            self.parts.append({"type": "step-start"})  # As in the stream, they have a step of their own.
+            for call in of_sub_agents:
+                self._add_call(call.id, call.name, call.input)
         for call in asked:
-            part = self._calls.get(call.id, {})
+            part = self._calls[call.id]
             part["providerExecuted"] = not ai_sdk_parts.involves_client(asked)
             if call.needs == "approval":
                 part.update(state="approval-requested", approval={"id": call.id})
+
+    def _add_call(self, id: str, name: str, input: dict[str, Any]) -> None:
+        call = {"type": f"tool-{name}", "toolCallId": id, "input": input}
+        self._calls[id] = call | {"state": "input-available", "providerExecuted": True}
+        self.parts.append(self._calls[id])
+        self._prose = None
 
     def _add_prose(self, kind: str, block: Block) -> None:
         """Citations split a text into blocks, but Markdown needs it whole."""

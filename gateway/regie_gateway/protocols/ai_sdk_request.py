@@ -4,6 +4,7 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, StrictBool, model_validator
 
+from regie.wire.events import ToolUse
 from regie.wire.history import Block
 from regie_gateway.http.requests import DecisionRequest, Name
 from regie_gateway.protocols import posted
@@ -51,8 +52,19 @@ class UiMessage(posted.Camel):
 
     def decisions(self) -> list[DecisionRequest]:
         """What may be answers to pending calls, which are always in the last step."""
+        return [decision for part in self._last_step() if (decision := part.decision())]
+
+    def calls_of_last_step(self) -> set[str]:
+        return {part.tool_call_id for part in self._last_step() if part.tool_call_id}
+
+    def open_calls(self) -> list[ToolUse]:
+        """The calls that have neither a result nor an answer, less their inputs."""
+        parts = (part for part in self.parts if part.state == "input-available")
+        return [ToolUse(part.tool_call_id, part.type.removeprefix("tool-"), {}) for part in parts if part.tool_call_id]
+
+    def _last_step(self) -> list[_Part]:
         step = max((index for index, part in enumerate(self.parts) if part.type == "step-start"), default=0)
-        return [decision for part in self.parts[step:] if (decision := part.decision())]
+        return self.parts[step:]
 
 
 class UiChatRequest(posted.Camel):

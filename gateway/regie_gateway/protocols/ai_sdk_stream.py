@@ -21,9 +21,12 @@ from regie.wire.events import (
 )
 from regie.wire.states import Status
 from regie_gateway.protocols import ai_sdk_parts as parts
+from regie_gateway.protocols.ai_sdk_request import UiMessage
 from regie_gateway.protocols.translation import Chunks, Prose, Translation, answerable, frame
 
 _END = "data: [DONE]\n\n"
+_MOVED = {"moved": True}
+"""The output of a part whose call goes on in a later step."""
 _FINISH_REASONS = {
     "end_turn": "stop",
     "stop_sequence": "stop",
@@ -53,9 +56,17 @@ def _metadata(done: Done) -> dict[str, Any]:
 class UiMessageStream(Translation):
     headers: ClassVar[Mapping[str, str]] = {"x-vercel-ai-ui-message-stream": "v1"}
 
-    def __init__(self, run_id: str, *, knows_reset_step: bool = False, **how: Any) -> None:
-        """Version 6 fails on `reset-step`, and neither version says which it is, so the page has to."""
+    def __init__(
+        self, run_id: str, *, knows_reset_step: bool = False, continues: UiMessage | None = None, **how: Any
+    ) -> None:
+        """Version 6 fails on `reset-step`, and neither version says which it is, so the page has to.
+
+        `continues` is the client's message, for a stream that follows a pause.
+        """
         super().__init__(run_id, **how)
+        self._open_calls = {call.id: call for call in continues.open_calls()} if continues else {}
+        self._calls_of_step = continues.calls_of_last_step() if continues else set()
+        self._is_in_step = False
         self._knows_reset_step = knows_reset_step
         self._ends_with_calls = True
         """Whether the message's last step may have calls. A stream that follows a pause begins so."""
@@ -77,10 +88,10 @@ class UiMessageStream(Translation):
     def word(self, event: Event) -> Chunks:
         match event:
             case Turn():
-                yield from self._end_step()
                 self._ends_with_calls = False
-                yield _chunk("start-step")
+                yield from self._next_step()
             case ToolUse():
+                self._calls_of_step.add(event.id)
                 self._ends_with_calls = True
                 yield _call(event.id, event.name, event.input, by_server=True)
             case ToolResult(denied=True):
@@ -104,8 +115,8 @@ class UiMessageStream(Translation):
             yield _chunk("reset-step")
 
     def finish(self, done: Done) -> Chunks:
-        if done.status is Status.WAITING and answerable(self.pending, by_backend=self.backend):
-            yield from self._ask()
+        if done.status is Status.WAITING:
+            yield from self._pause()
         yield from self._end_step()
         if done.status is Status.CANCELLED:
             if self._ends_with_calls:  # Or `sendAutomaticallyWhen` would post their answers again, for ever.
@@ -128,13 +139,30 @@ class UiMessageStream(Translation):
     def _short_id(self) -> str:
         return self.part_id.removeprefix(f"{self.run_id}-")
 
-    def _ask(self) -> Chunks:
+    def _pause(self) -> Chunks:
+        """The SDK posts answers once all calls of the last step have one, and a sub-agent's caller never does.
+
+        So a sub-agent's calls get a step of their own, and a call that is asked about after them has to move on too.
+        """
+        is_apart = any(call.id not in self._calls_of_step for call in self.pending)
+        if is_apart:
+            yield from self._next_step()
+        if not answerable(self.pending, by_backend=self.backend):
+            return
+        for_client = parts.involves_client(self.pending)
         for call in self.pending:
-            if parts.involves_client(self.pending):
-                yield _call(call.id, call.name, call.input, by_server=False)
+            if is_apart and call.id in self._open_calls:
+                yield _chunk("tool-output-available", toolCallId=call.id, output=_MOVED)
+            if is_apart or for_client:
+                yield _call(call.id, call.name, call.input, by_server=not for_client)
             if call.needs == "approval":
                 yield _chunk("tool-approval-request", approvalId=call.id, toolCallId=call.id)
 
+    def _next_step(self) -> Chunks:
+        yield from self._end_step()
+        self._is_in_step, self._calls_of_step = True, set()
+        yield _chunk("start-step")
+
     def _end_step(self) -> Chunks:
-        if self.turn:
+        if self._is_in_step:
             yield _chunk("finish-step")

@@ -44,7 +44,7 @@ class PostedMessage:
 
 def question_id(question: Question) -> str:
     """The id by which frontends know it. An answer's is that of its run."""
-    return question.label or f"{question.steer or question.run}-question"
+    return question.label or question.steer or f"{question.run}-question"
 
 
 def checked(model: type[Model], value: Any, place: str) -> Model:

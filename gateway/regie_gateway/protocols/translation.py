@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar
 
+from regie.live.records import DecisionRecord
 from regie.wire import jsontext
 from regie.wire.events import (
     Citation,
@@ -23,6 +24,7 @@ from regie.wire.events import (
     Turn,
     decode,
 )
+from regie.wire.states import Status
 from regie_gateway.http.openapi import Responses
 from regie_gateway.relay.streaming import Dialect
 
@@ -62,12 +64,23 @@ class Translation(Dialect, ABC):
 
     resumable: ClassVar[bool] = False
 
-    def __init__(self, run_id: str, *, backend: bool, replay_to: int = 0, supplied: Sequence[str] = ()) -> None:
-        """Events up to `replay_to` are in the log already. `supplied` has the calls whose results the client sent."""
+    def __init__(
+        self,
+        run_id: str,
+        *,
+        backend: bool,
+        replay_to: int = 0,
+        supplied: Sequence[str] = (),
+        handed_down: Sequence[DecisionRecord] = (),
+    ) -> None:
+        """Events up to `replay_to` are in the log already. `supplied` has the calls whose results the client sent.
+
+        `handed_down` has the client's approvals and denials of sub-agents' calls.
+        """
         self.run_id, self.backend = run_id, backend
         self.turn = 0
         self.pending: list[PendingCall] = []
-        self._replay_to, self._supplied = replay_to, supplied
+        self._replay_to, self._supplied, self._handed_down = replay_to, supplied, handed_down
         self._held: list[Event] = []
         self._open_calls: dict[str, ToolUse] = {}
         self._error: Error | None = None
@@ -151,6 +164,7 @@ class Translation(Dialect, ABC):
                 yield self.piece(event.text)
             case Turn(turn) if turn != self.turn:
                 self._said = []
+                yield from self._settle_handed_down(went_on=True)
                 yield from self.word(event)
                 self.turn, self._parts = turn, 0
             case Reset() if self._said:
@@ -183,7 +197,18 @@ class Translation(Dialect, ABC):
             self._prose = None
             yield from self.close_prose(kind)
 
+    def _settle_handed_down(self, *, went_on: bool) -> Chunks:
+        """End the sub-agents' calls, whose results are not among this run's events."""
+        decisions, self._handed_down = self._handed_down, ()
+        for decision in decisions:
+            id, name = decision.id, decision.tool or ""
+            if not decision.approve:
+                yield from self.word(ToolResult(id, name, True, denied=True))
+            else:
+                yield from self.word(ToolResult(id, name, False) if went_on else ToolResult(id, name, True, UNFINISHED))
+
     def _end(self, done: Done) -> Chunks:
+        yield from self._settle_handed_down(went_on=done.status in (Status.WAITING, Status.COMPLETED))
         if done.status.ended:
             for call in self._open_calls.values():
                 yield from self.word(ToolResult(call.id, call.name, True, UNFINISHED))

@@ -44,7 +44,8 @@ async def ai_sdk_send(
         joined = await chat.ask(last.question(body.regie), replacing=replacing, attempt=None if replacing else "")
         return await chat.respond(joined, _stream(x_regie_reset_step))
     run, decisions = await chat.answering(last.decisions())
-    return await chat.respond(await chat.confirm(run, decisions), _stream(x_regie_reset_step), decisions)
+    rest = partial(_stream(x_regie_reset_step), continues=last)
+    return await chat.respond(await chat.confirm(run, decisions), rest, decisions)
 
 
 @router.get("/v1/ai-sdk/{agent}/{chat_id:name}/stream", responses=_STREAM | _IDLE, response_class=Response)
@@ -81,5 +82,6 @@ async def ai_sdk_history(agent: str, chat_id: str, context: CurrentContext) -> R
         messages = [message for message in messages if (message.role, message.run_id) != ("assistant", head.id)]
     asked = head.pending if head and answerable(head.pending, by_backend=context.caller.is_backend) else []
     active = head.id if head and not head.status.ended else None
-    shown = [ui_message(message, under_way=message.run_id == active, asked=asked) for message in messages]
+    newest = next((message for message in reversed(messages) if message.run_id == active), None)
+    shown = [ui_message(message, under_way=message is newest, asked=asked) for message in messages]
     return reply(with_unique_ids(shown))

@@ -23,6 +23,11 @@ from regie_gateway.runs.admission import start
 from regie_gateway.runs.confirmation import confirm
 from regie_gateway.runs.following import Joined, watch
 
+_STEERED = (
+    "This message steered an answer under way, and only a whole run can be replaced. "
+    "Edit or regenerate the message that began the run, or send a new one."
+)
+
 
 @dataclass(frozen=True)
 class Chat:
@@ -71,6 +76,8 @@ class Chat:
         fields = {**message.options, "input": message.blocks, "agent": self.agent, "thread_id": self.id}
         if replacing:
             replaced = find_question(await self.history(), message.id)
+            if replaced and replaced.steer:
+                raise Problem("invalid_request", _STEERED)
             fields |= {"if_busy": "interrupt", "rewind_to": replaced and replaced.run}
         wanted = checked(RunRequest, fields, "the message")
         once = digest(self.id, message.id, message.blocks, attempt) if message.id and attempt is not None else None
@@ -111,14 +118,19 @@ class Chat:
     ) -> Response:
         viewer, hub = joined.viewer, self.context.gateway.hub
         try:
-            replay_to = (await self.context.run(joined.run_id)).seq if viewer and viewer.behind else 0
+            run = await self.context.run(joined.run_id) if viewer and viewer.behind else None
         except BaseException:
             if viewer:
                 hub.release(viewer)
             raise
         supplied = [answer.id for answer in answers if answer.approve is None]
+        judged = {answer.id for answer in answers if answer.approve is not None}
         dialect = translation(
-            joined.run_id, backend=self.context.caller.is_backend, replay_to=replay_to, supplied=supplied
+            joined.run_id,
+            backend=self.context.caller.is_backend,
+            replay_to=run.seq if run else 0,
+            supplied=supplied,
+            handed_down=[one for one in run.decisions if one.for_sub_agent and one.id in judged] if run else [],
         )
         return stream(self.context, joined, dialect)
 

@@ -73,6 +73,7 @@ async def _answer(
                 by=names[one.id],
                 reason=one.reason,
                 input_json=None if one.input is None else jsontext.dumps(one.input),
+                for_sub_agent=makers[one.id] != run.id,
             ),
             makers[one.id],
             jsontext.dumps(gathered.shrink(replace(one, run=makers[one.id]), INLINE_BYTES // len(entries))),

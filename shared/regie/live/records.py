@@ -116,6 +116,7 @@ class DecisionRecord(Struct, frozen=True, omit_defaults=True):
     by: str | None = None
     reason: str | None = None
     input_json: str | None = None
+    for_sub_agent: bool = False
 
     def view(self) -> DecisionView:
         edited = msgspec.json.decode(self.input_json or "null")

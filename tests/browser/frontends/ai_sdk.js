@@ -6,8 +6,8 @@ class Chat extends ai.AbstractChat {}
 window.wouldSend = (chat) =>
   ai.lastAssistantMessageIsCompleteWithApprovalResponses(chat) || ai.lastAssistantMessageIsCompleteWithToolCalls(chat);
 
-window.openChat = async (id) => {
-  const [api, headers] = [`${gateway}/v1/ai-sdk/plain`, { Authorization: `Bearer ${token}` }];
+window.openChat = async (id, agent) => {
+  const [api, headers] = [`${gateway}/v1/ai-sdk/${agent}`, { Authorization: `Bearer ${token}` }];
   if (KNOWS_RESET_STEP) headers["X-Regie-Reset-Step"] = "true";
   const state = {
     status: "ready",

@@ -93,3 +93,19 @@ def test_a_retried_answer_arrives_by_itself_and_leaves_all_else_as_it_was(js, pa
     *after, answer = js("agent.messages")
     assert (len(after), after) == (7, before)
     assert (js("last.outcome.type"), answer["content"].strip()) == ("success", "Whole.")
+
+
+def test_a_sub_agents_approval_and_then_the_agents_own(js, model, tag):
+    child = Call("billing", input="Do it").answered_with(Call("gated", label=tag), "Did it.")
+    model.on(tag, [child, Call("gated", label=f"{tag}-own")], "Done.")
+    js("id => openAgent(id, 'lead')", tag)
+    js("text => send(text)", tag)
+    for label in (tag, f"{tag}-own"):
+        (interrupt,) = js("agent.pendingInterrupts")
+        calls = js("agent.messages.flatMap((message) => message.toolCalls ?? [])")
+        (call,) = [call for call in calls if call["id"] == interrupt["toolCallId"]]
+        assert json.loads(call["function"]["arguments"]) == {"label": label}
+        resume = [{"interruptId": interrupt["id"], "status": "resolved", "payload": {"approved": True}}]
+        js("resume => agent.runAgent({ resume })", resume)
+    results = js("agent.messages.flatMap((message) => message.toolCallId ?? [])")
+    assert (js("answer()"), sorted(results)) == ("Done.", sorted(call["id"] for call in calls))

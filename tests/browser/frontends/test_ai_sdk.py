@@ -52,12 +52,12 @@ class Tab:
 
 @pytest.fixture
 def open_tab(page, visit, script, tag):
-    def opened(api):
+    def opened(api, agent="plain"):
         user = api.browser("ann")
 
         def load():
             visit(user, script)
-            page.evaluate("id => openChat(id)", tag)
+            page.evaluate("names => openChat(...names)", [tag, agent])
 
         load()
         return Tab(page, load)
@@ -207,3 +207,29 @@ def test_a_file_that_the_model_made_and_one_that_is_lost(tab, model, tag):
     assert (file["type"], file["providerMetadata"]["regie"]["name"]) == ("file", "totals.csv")
     assert tab.js("validated()")[0]["metadata"]["omitted"][0]["reason"] == "file_lost"
     tab.agrees_with_the_server()
+
+
+@pytest.mark.parametrize(("approved", "reloads"), [(True, False), (False, True)])
+def test_a_sub_agents_client_tool_and_approval_and_then_the_agents_own(
+    open_tab, api, page, fleet, model, tag, approved, reloads
+):
+    def is_asked_about(label):
+        asks = "part.state === 'approval-requested' && part.input.label === label"
+        page.wait_for_function(f"label => chat.lastMessage?.parts.some((part) => {asks})", arg=label)
+
+    child = Call("billing", input="Do it").answered_with(Call("locate"), Call("gated", label=tag), "Did it.")
+    model.on(tag, [child, Call("gated", label=f"{tag}-own")], "Done.")
+    tab = open_tab(api, "lead")
+    tab.send(tag)
+    is_asked_about(tag)
+    assert tab.js("toolCalls") == ["locate"]
+    if reloads:
+        tab.reload()
+        tab.js("validated()")
+    tab.approve(approved)
+    is_asked_about(f"{tag}-own")
+    tab.approve(True)
+    tab.shows("Done.")
+    *others, childs, own = (part["state"] for part in tab.parts() if "toolCallId" in part)
+    assert ({*others, own}, childs) == ({"output-available"}, "output-available" if approved else "output-denied")
+    assert (len(fleet.executions(tag)), fleet.executions(f"{tag}-own")) == (approved, ["finished"])
