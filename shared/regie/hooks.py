@@ -16,7 +16,7 @@ class Hooks:
     """Subclass it, and override any of these, plain or async. A hook that raises lets nothing through."""
 
     def on_input(self, text: str, ctx: Context) -> Any:
-        """Sees each message before anything keeps it. A str takes the place of the text."""
+        """Sees each text from the caller before the model does, and `ctx.source` says which. A str takes its place."""
 
     def around_tool(self, call: ToolUse, ctx: Context, run: Callable[[], Any]) -> Any:
         """Returns the call's result. `run()` runs the tool with `call.input`, and is awaited in an async hook."""

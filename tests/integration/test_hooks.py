@@ -42,6 +42,69 @@ def test_a_run_that_ends_before_its_message_has_passed_keeps_none(api, fleet, ta
     assert api.thread(tag)["messages"] == [] and secret.encode() not in everything_stored(fleet)
 
 
+@pytest.mark.parametrize("edit", ["wire me", "break", "wait for {}"])
+def test_an_edit_that_does_not_pass_rewinds_nothing(api, fleet, model, tag, edit):
+    def questions():
+        return [message["text"] for message in api.thread(tag)["messages"] if message["role"] == "user"]
+
+    thread = {"agent": "guarded", "thread_id": tag}
+    first, second = (api.ask(text, **thread).run_id for text in ("one", "two"))
+    refused = api.start(edit.format(tag), rewind_to=first, **thread)
+    if "wait" in edit:
+        eventually(lambda: fleet.executions(tag))
+        assert questions()[:2] == ["one", "two"]
+        api.cancel(refused.run_id)
+    assert refused.finish().done["status"] != "completed" and questions() == ["one", "two"]
+    api.ask("instead", rewind_to=second, **thread)
+    assert questions() == ["one", "instead"]
+    assert [message["content"][0]["text"] for message in model.requests[-1].messages[::2]] == ["one", "instead"]
+
+
+def test_the_title_and_the_context_of_a_document_pass_on_input(api, fleet, model, tag):
+    secret, thread = f"CARD-{int(tag, 16)}", {"agent": "guarded", "thread_id": tag}
+    api.ask([document(f"{secret}.pdf") | {"context": f"Of {secret}"}], **thread)
+    block = model.requests[0].messages[0]["content"][0]
+    assert (block["title"], block["context"]) == ("[card].pdf", "Of [card]")
+    assert api.ask([document(f"wire me {secret}")], **thread).reason == "blocked"
+    assert secret.encode() not in everything_stored(fleet)
+
+
+DENIED = "The call was denied and did not run."
+
+
+@pytest.mark.parametrize(
+    ("decision", "told"),
+    [
+        ({"approve": False, "reason": "Not CARD-1"}, f"{DENIED} Reason: Not [card]"),
+        ({"approve": False, "reason": "wire me CARD-1"}, DENIED),
+        ({"approve": False, "reason": "break CARD-1"}, DENIED),
+        ({"result": "It is CARD-1"}, "It is [card]"),
+        ({"result": '{"CARD-1": ["\\u0043ARD-1", 2]}'}, '{"[card]":["[card]",2]}'),
+        ({"result": [{"type": "text", "text": "CARD-1"}]}, [{"type": "text", "text": "[card]"}]),
+        ({"result": "wire me CARD-1"}, "I cannot help with that."),
+        ({"result": "break CARD-1"}, "The tool failed with ZeroDivisionError."),
+    ],
+)
+def test_a_denials_reason_and_a_client_tools_result_pass_on_input(api, model, tag, decision, told):
+    model.on(tag, Call("ask_page"))
+    paused = api.ask(tag, agent="guarded_asker")
+    (call,) = paused.of("confirm_required")[0]["calls"]
+    assert api.confirm(paused.run_id, {"id": call["id"], **decision}).finish().done["status"] == "completed"
+    assert model.requests[-1].tool_results[0]["content"] == told
+
+
+def test_a_reason_that_was_never_screened_does_not_reach_a_later_run(api, fleet, model, tag):
+    model.on(tag, Call("ask_page"))
+    paused = api.ask(tag, agent="guarded_asker", thread_id=tag)
+    (call,) = paused.of("confirm_required")[0]["calls"]
+    rest = api.confirm(paused.run_id, {"id": call["id"], "approve": False, "reason": f"CARD-1 wait for {tag}"})
+    eventually(lambda: fleet.executions(tag))
+    api.cancel(paused.run_id)
+    rest.finish()
+    api.ask("next", agent="guarded_asker", thread_id=tag)
+    assert DENIED in sent(model) and "CARD-1" not in sent(model)
+
+
 def test_on_input_sees_the_attachments(api, tag):
     assert api.ask([document("virus.pdf")], agent="guarded", thread_id=tag).reason == "blocked"
     assert api.ask([document("fine.pdf")], agent="guarded", thread_id=tag).done["status"] == "completed"
@@ -74,8 +137,19 @@ def test_held_text_is_not_kept_by_a_cancel(api, model, tag):
     assert api.cancel(stream.run_id)["text"] == "" and "SECRET" not in json.dumps(api.thread(tag))
 
 
-def test_structured_output_passes_on_output(api, model, tag):
-    model.on(tag, '{"vendor": "SECRET-WORD", "total": 1}')
+@pytest.mark.parametrize("field", ["cited_text", "title", "url", None])
+def test_citations_are_dropped_if_on_output_would_change_one(api, model, tag, field):
+    page = {"type": "web_search_result_location", "url": "https://example.com/", "title": "T", "cited_text": "c"}
+    model.on(tag, Say("In May.", citations=[page | {field: "SECRET-WORD"} if field else page]))
+    stream, kept = api.ask(tag, agent="guarded", thread_id=tag), [] if field else [page]
+    (block,) = api.thread(tag)["messages"][1]["content"]
+    assert stream.text == block["text"] == "In May."
+    assert [event["citation"] for event in stream.of("citation")] == block.get("citations", []) == kept
+
+
+@pytest.mark.parametrize("written", ["SECRET-WORD", r"SECRET\u002dWORD"])
+def test_structured_output_passes_on_output_decoded(api, model, tag, written):
+    model.on(tag, f'{{"vendor": "{written}", "total": 1}}')
     assert api.ask(tag, agent="guarded_extractor").of("result") == [{"output": {"vendor": "[removed]", "total": 1}}]
 
 

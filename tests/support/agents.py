@@ -328,6 +328,14 @@ def read_page(ctx: Context) -> list:
 
 copilot = Agent("copilot", system=SYSTEM, tools=[read_page, list_files], frontend=True)
 guarded_copilot = Agent("guarded_copilot", tools=[read_page], hooks=[Redact()], frontend=True)
+
+
+@tool(client=True)
+def ask_page() -> str:
+    """Ask the caller."""
+
+
+guarded_asker = Agent("guarded_asker", tools=[ask_page], hooks=[Redact()])
 guarded_extractor = Agent("guarded_extractor", output=Invoice, hooks=[Redact()])
 
 

@@ -51,7 +51,9 @@ class Chat:
     async def history_with(self, line: list[str]) -> list[Entry]:
         """The history as it will be once the runs in line have started."""
         in_line = await live_threads.entries(self.context.live, line)
-        entries = await self.history()  # Read second, so that a run that starts meanwhile is in one or the other.
+        # Read second, so that a run that starts meanwhile is in one or the other.
+        unarchived = await live_threads.chapters(self.context.live, self.thread, as_passed=line)
+        entries = await threads.history(self.context.store, self.thread, unarchived)
         started = {entry.run for entry in entries}
         for question in (of_run[0] for of_run in in_line if of_run):
             if isinstance(question, Question) and question.run not in started:

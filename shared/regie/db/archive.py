@@ -25,7 +25,7 @@ async def write(transaction: Transaction, snapshots: Sequence[Snapshot]) -> list
     await chapters.save(transaction, new)
     # For every snapshot, since a run can be archived before the end of one that it has rewound.
     for run, *_ in snapshots:
-        if run.thread and run.rewind_us and run.started:
+        if run.thread and run.rewind_us and run.has_rewound:
             rewinds.add(Rewind(run.thread, run.rewind_us, run.created_us))
     for rewind in rewinds:
         await chapters.rewind(transaction, *rewind)

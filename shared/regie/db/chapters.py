@@ -30,7 +30,7 @@ class NewChapter(NamedTuple):
 
     @classmethod
     def of(cls, run: Run, entries_json: str) -> "NewChapter":
-        rewind_us = run.rewind_us if run.started else None
+        rewind_us = run.rewind_us if run.has_rewound else None
         return cls(run.id, run.thread, run.tenant, run.owner, run.created_us, rewind_us, entries_json)
 
 

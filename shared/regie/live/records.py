@@ -160,7 +160,7 @@ class Run(Tokens, frozen=True, kw_only=True, omit_defaults=True):
     title: str = ""
     """What its thread is called, if this run begins it."""
     rewind_us: int | None = None
-    """When it starts, the runs created from then on leave its thread's history."""
+    """The runs created from then on leave its thread's history, once it `has_rewound`."""
     store: bool = False
     """Whether its input is kept, though it may have no thread."""
     background: bool = False
@@ -267,6 +267,11 @@ class Run(Tokens, frozen=True, kw_only=True, omit_defaults=True):
     feedback_json: str | None = None
     text: str = ""
     """The text of its finished turns. In Redis it has a key of its own."""
+
+    @property
+    def has_rewound(self) -> bool:
+        """Whether its rewind holds: it has started, and its message has passed `on_input`."""
+        return bool(self.rewind_us and self.started) and not self.unscreened
 
     @property
     def brief(self) -> Brief:

@@ -1,6 +1,6 @@
 """What Redis has of a thread: its line of unended runs, and the history that is not archived yet."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 from regie.live import Live
 from regie.live.records import Run
@@ -38,8 +38,14 @@ async def entries(live: Live, run_ids: Sequence[str]) -> list[list[Entry]]:
     return [list(map(decode_entry, of_run)) for of_run in stored]
 
 
-async def chapters(live: Live, thread: str) -> list[Chapter]:
-    """The chapters of the runs that have started and whose end is not archived, oldest first."""
+async def chapters(live: Live, thread: str, *, as_passed: Container[str] = ()) -> list[Chapter]:
+    """The chapters of the runs that have started and whose end is not archived, oldest first.
+
+    The runs in `as_passed` rewind even if their messages have yet to pass `on_input`.
+    """
     runs = await live.script("get_unarchived", thread, list[Run])
     found = await entries(live, [run.id for run in runs])
-    return [Chapter(run.id, run.created_us, run.rewind_us, of_run) for run, of_run in zip(runs, found, strict=True)]
+    return [
+        Chapter(run.id, run.created_us, run.rewind_us if run.has_rewound or run.id in as_passed else None, of_run)
+        for run, of_run in zip(runs, found, strict=True)
+    ]

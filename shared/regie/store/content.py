@@ -44,9 +44,13 @@ class NewFiles:
     files: list[NewFile] = field(default_factory=list)
 
     async def admit(self, block: Block, origin: Origin) -> Block:
-        """The block as the model takes it, with a reference in the place of its base64. Raises `UnfitError`."""
+        """The block as the model takes it, with a reference in the place of its base64. Raises `UnfitError`.
+
+        The file is named after the block's title, unless that has yet to pass `on_input`.
+        """
         admitted, file = await intake.read_block(block)
-        return media.reference(admitted, self._add(origin, block.get("title"), file)) if file else admitted
+        title = None if self.run.unscreened and origin is Origin.INPUT else block.get("title")
+        return media.reference(admitted, self._add(origin, title, file)) if file else admitted
 
     async def admit_result(self, result: Returned, most_characters: int) -> Returned:
         """The result with its blocks admitted, and a note in the place of each that cannot be."""

@@ -47,7 +47,7 @@ class Context:
     frontend_context: Sequence[PostedContext] = ()
     frontend_state: Any = None
     """What an AG-UI client posted, for an agent with `frontend`: untrusted."""
-    source: Literal["message", "frontend"] = "message"
+    source: Literal["message", "frontend", "document", "denial", "result"] = "message"
     """In `on_input`: where the text is from."""
     tool: str | None = None
     """The tool that is being called, if any is."""

@@ -21,6 +21,7 @@ from regie.wire.states import Status
 from regie_worker.loop import messages
 from regie_worker.loop.attempt import Attempt, Interrupted, failed, over_budget
 from regie_worker.loop.model_call import Reply
+from regie_worker.loop.screening import Screen
 from regie_worker.loop.turns import TakesTurns
 from regie_worker.model import output as outputs
 from regie_worker.model.prompt import current_container
@@ -97,7 +98,7 @@ async def _deliver(attempt: Attempt, reply: Reply, output: type[BaseModel], text
     """End the run with its output or, the first time that this is not valid, tell the model why."""
     stop_reason = reply.message.stop_reason
     with _taking_back(attempt, reply):
-        text = await attempt.hooks.screen("on_output", text, attempt.context)
+        text = await Screen(attempt.hooks, "on_output", attempt.context).text(text)
     try:
         result = outputs.validate(output, text).model_dump(mode="json", by_alias=True)
     except ValidationError as invalid:

@@ -2,13 +2,13 @@
 
 import asyncio
 import dataclasses
-from typing import Any
 
 from regie import Context
 from regie.wire import jsontext
 from regie.wire.frontend import Frontend, PostedContext, PostedTool
 from regie.wire.history import Omission, Why, of_kind
 from regie_worker.loop.attempt import Attempt
+from regie_worker.loop.screening import Screen
 from regie_worker.tools import posted
 
 _WARNING = (
@@ -25,20 +25,8 @@ def show_to_tools(attempt: Attempt) -> None:
 
 
 async def screen(attempt: Attempt, frontend: Frontend, context: Context) -> Frontend:
-    """Put each text through `on_input` on its own, so that no escape hides a match and no replacement breaks JSON."""
-    context, passed = dataclasses.replace(context, source="frontend"), dict[str, str]()
-
-    async def screened(value: Any) -> Any:
-        if isinstance(value, dict):
-            return {await screened(key): await screened(one) for key, one in value.items()}
-        if isinstance(value, list):
-            return [await screened(one) for one in value]
-        if value is None or isinstance(value, bool) or not (text := str(value)):
-            return value
-        if text not in passed:
-            passed[text] = await attempt.hooks.screen("on_input", text, context)
-        return value if passed[text] == text else passed[text]
-
+    """All that the page posted, as `on_input` leaves it."""
+    screened = Screen(attempt.hooks, "on_input", dataclasses.replace(context, source="frontend")).value
     return Frontend(
         [PostedTool(*await screened([one.name, one.description, one.parameters])) for one in frontend.tools],
         [PostedContext(*await screened([one.description, one.value])) for one in frontend.context],

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Self
 
 import msgspec
+from msgspec.structs import replace
 
 from regie import Attachment
 from regie.db import files as db_files
@@ -20,6 +21,7 @@ from regie.wire import jsontext, media
 from regie.wire.history import (
     Answer,
     Chapter,
+    Decided,
     E,
     Entry,
     Note,
@@ -58,8 +60,12 @@ class RunHistory:
         """Read all of the history. It raises while Redis or the database is away, so no run starts on a part."""
         run, own = claimed.run, [decode_entry(claimed.only_entry_json)] if claimed.only_entry_json else None
         if run.thread:
-            unarchived = [Chapter(run.id, run.created_us, run.rewind_us, own)] if own else None
-            entries = await threads.history(store, run.thread, unarchived)
+            unarchived = (
+                [Chapter(run.id, run.created_us, run.rewind_us, own)]
+                if own
+                else await live_threads.chapters(store.live, run.thread, as_passed=[run.id])
+            )
+            entries = _without_unscreened_reasons(await threads.history(store, run.thread, unarchived), run.id)
         else:
             entries = own or (await live_threads.entries(store.live, [run.id]))[0]
         # No file is read that the model is no longer sent.
@@ -98,7 +104,8 @@ class RunHistory:
         """Put the first message, now that it has been screened, in the place of the one that was sent."""
         place = len(self.entries) - len(self.own_entries)
         if question.content != self.question.content:
-            self.entries[place] = await self._inline(question)
+            self.entries[place] = sent = await self._inline(question)
+            self.files[:] = await persist(lambda: self._attachments(question, sent))
         self.question, recorded = question, await self._store(NewFiles(self.journal.run), question)
         self.journal.step(Screened(jsontext.dumps(recorded), question.title if self.journal.run.thread else None))
 
@@ -182,3 +189,14 @@ class RunHistory:
         self._added_bytes += len(msgspec.json.encode(recorded))
         await persist(lambda: files.add_results(self.store, self.journal.run.id, gathered.files))
         return recorded
+
+
+def _without_unscreened_reasons(entries: list[Entry], run_id: str) -> list[Entry]:
+    """The entries, less the reasons of denials in earlier runs that had `on_input`.
+
+    A reason that has passed is in its call's result. A run that ended sooner has only the one that was sent.
+    """
+    guarded = {question.run for question in of_kind(Question, entries) if question.screened} - {run_id}
+    if not guarded:
+        return entries
+    return [replace(one, reason=None) if type(one) is Decided and one.run in guarded else one for one in entries]

@@ -14,6 +14,7 @@ from regie.wire.history import Answer, Note, Omission, Question, Setup, Why, of_
 from regie.wire.reasons import Reason
 from regie_worker.loop import frontend
 from regie_worker.loop.attempt import Attempt
+from regie_worker.loop.screening import Screen
 from regie_worker.tools.invoke import invoke
 
 _NOTHING_LEFT = "[This message was removed.]"
@@ -60,6 +61,7 @@ async def take_steering(attempt: Attempt) -> None:
         journal.emit(Steer("", blocked_message(error)))
     else:
         await history.record_question(question)
+        files = files and await history.attachments(question)  # With their titles as screened.
         attempt.context = dataclasses.replace(attempt.context, files=[*known, *files])
         journal.emit(Steer(question.text[:_SHOWN_CHARACTERS]))
     return journal.step(MessageTaken())
@@ -74,9 +76,11 @@ async def _screen(attempt: Attempt, question: Question, context: Context) -> Que
     text = await attempt.hooks.screen("on_input", question.text, context)
     if question.frontend:
         question = replace(question, frontend=await frontend.screen(attempt, question.frontend, context))
+    screen = Screen(attempt.hooks, "on_input", dataclasses.replace(context, source="document"))
+    blocks = [block if block["type"] == "text" else await screen.block(block) for block in question.content]
     if text == question.text:
-        return replace(question, screened=True)
-    files = [block for block in question.content if block["type"] != "text"]
+        return replace(question, content=blocks, screened=True)
+    files = [block for block in blocks if block["type"] != "text"]
     texts = [text_block(text)] if text.strip() else [] if files else [text_block(_NOTHING_LEFT)]
     return replace(question, content=[*files, *texts], screened=True)
 

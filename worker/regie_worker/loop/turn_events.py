@@ -14,6 +14,7 @@ from regie.wire.history import (
     server_call_failed,
 )
 from regie_worker.loop.attempt import Attempt
+from regie_worker.loop.screening import Screen
 from regie_worker.model.message import DeltaKind
 
 _PROGRESS_EVERY = 0.25
@@ -28,7 +29,7 @@ class TurnEvents:
         self._held_thinking: list[str] = []
         self._held_citations: list[Citation] = []
         self.said: dict[Literal["text", "thinking"], str] = {}
-        """What was sent in the place of the model's prose, where `on_output` changed it."""
+        """What was sent in the place of the model's prose, where `on_output` changed it or its citations."""
         self._agent: Agent = attempt.agent
         self._text: list[str] = []
         self._drafted = self._deltas = 0
@@ -91,6 +92,8 @@ class TurnEvents:
             return
         thinking = await self._screen("thinking", "".join(self._held_thinking))
         self._text = [await self._screen("text", self.text)]
+        if "text" not in self.said and not await self._citations_pass():
+            self.said["text"] = self.text  # The thread shows this in the place of the blocks that have citations.
         for event in (Thinking(thinking), Text(self.text)):
             if event.text:
                 self._journal.emit(event)
@@ -106,6 +109,12 @@ class TurnEvents:
             return gap + prose
         self.said[kind] = screened and gap + screened
         return self.said[kind]
+
+    async def _citations_pass(self) -> bool:
+        """Whether `on_output` leaves all that the held citations quote and name as it is."""
+        fields = (field for held in self._held_citations for field in held.citation.items())
+        texts = [text for name, text in fields if name != "type" and isinstance(text, str)]
+        return bool(await Screen(self._attempt.hooks, "on_output", self._attempt.context).value(texts) == texts)
 
     def _resume(self, piece: str) -> str:
         """Set text that follows a tool apart from what was said before it, unless the model has left a gap itself."""

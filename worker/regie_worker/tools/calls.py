@@ -9,6 +9,7 @@ from contextlib import suppress
 from typing import Any, Literal, NamedTuple
 
 from msgspec import UNSET
+from msgspec.structs import replace
 from pydantic import ValidationError
 
 from regie import Blocked, Context, Tool, ToolError
@@ -18,14 +19,15 @@ from regie.runtime import tracing
 from regie.tools.schemas import parse_strings, without_descriptions
 from regie.wire import jsontext
 from regie.wire.events import ConfirmRequired, PendingCall, ToolResult, ToolUse
-from regie.wire.history import Asked, Block, Returned, Started, ToolCall
+from regie.wire.history import Asked, Block, Decided, Returned, Started, ToolCall
 from regie_worker.loop.attempt import Attempt
 from regie_worker.loop.hooks import Suspended, unwrapped
+from regie_worker.loop.screening import Screen
 from regie_worker.model.prompt import OUTCOME_UNKNOWN
 from regie_worker.tools import posted, sub_agents, supplied
 from regie_worker.tools.invoke import invoke
 from regie_worker.tools.progress import ProgressSender
-from regie_worker.tools.results import to_content
+from regie_worker.tools.results import is_block, to_content
 
 Outcome = Literal["ok", "error", "denied"]
 VOID = "The tool changed after this call was put to the user, so their answer is void and the call did not run."
@@ -73,13 +75,13 @@ class Calls:
         tool, decided = self._attempt.definition.tools.get(call.name), call.decided
         result = decided.result if decided else None
         if decided and not decided.approve:
-            return Settled(call, decided.denial, "denied")
+            return Settled(call, await self._denial(decided), "denied")
         if call.started and not (tool and (tool.idempotent or (tool.agent and result is not None))):
             return Settled(call, OUTCOME_UNKNOWN, "error")
         if tool is None:
             return Settled(call, f"There is no tool named {call.name!r}.", "error")
         if result is not None and not tool.agent:
-            return Settled(call, to_content(supplied.read(result), self._most_characters), "ok")
+            return await self._supplied(call, result)
         if result is None and decided and call.asked and (tool.has_changed_since(call.asked.schema) or tool.client):
             return Settled(call, VOID, "error")
         context = dataclasses.replace(
@@ -99,6 +101,30 @@ class Calls:
             return Settled(call, self._say(why), "error")
         except BaseException as error:  # From the author's validator or `confirm`.
             return Settled(call, await self._explain(error, context), "error")
+
+    async def _denial(self, decided: Decided) -> str:
+        """What the model is told. A denial stands, without its reason, if `on_input` refuses that."""
+        context, reason = dataclasses.replace(self._attempt.context, source="denial"), None
+        try:
+            reason = decided.reason and await self._attempt.hooks.screen("on_input", decided.reason, context)
+        except Blocked:
+            pass
+        except Exception as error:
+            await self._attempt.report_error("on_input failed", error, context)
+        return replace(decided, reason=reason).denial
+
+    async def _supplied(self, call: ToolCall, result: str) -> Settled:
+        """A client tool's result, as `on_input` leaves it. If that raises, the call has failed."""
+        context = dataclasses.replace(self._attempt.context, source="result", tool=call.name)
+        screen, given = Screen(self._attempt.hooks, "on_input", context), supplied.read(result)
+        try:
+            if isinstance(given, list) and all(map(is_block, given)):
+                passed: str | list[Block] = [await screen.block(block) for block in given]
+            else:
+                passed = await screen.text(given if isinstance(given, str) else jsontext.dumps(given))
+        except Exception as error:
+            return Settled(call, await self._explain(error, context), "error")
+        return Settled(call, to_content(passed, self._most_characters), "ok")
 
     def _prepare(self, call: ToolCall, tool: Tool[..., Any], context: Context) -> Ready | PendingCall:
         given = parse_strings(call.input, tool.schema) if call.edited is None else call.edited

@@ -14,7 +14,7 @@ _EMPTY = "(empty)"
 
 def to_content(value: object, most_characters: int) -> str | list[Block]:
     plain = jsontext.mend(value) if isinstance(value, str) else to_plain(value)
-    if isinstance(plain, list) and plain and all(map(_is_block, plain)):
+    if isinstance(plain, list) and plain and all(map(is_block, plain)):
         blocks = _of_one_kind(plain)
         fit = _fit_search_results if blocks and blocks[0]["type"] == "search_result" else _fit
         return fit(blocks, most_characters) or _EMPTY
@@ -22,7 +22,7 @@ def to_content(value: object, most_characters: int) -> str | list[Block]:
     return _cut(text, most_characters) if text.strip() else _EMPTY
 
 
-def _is_block(item: Any) -> bool:
+def is_block(item: Any) -> bool:
     """Strict, so that rows which happen to have a `type` stay data."""
     match item:
         case {"type": "text", "text": str(), **rest} | {"type": "image", "source": {"type": str()}, **rest}:
