@@ -105,6 +105,13 @@ def test_a_reason_that_was_never_screened_does_not_reach_a_later_run(api, fleet,
     assert DENIED in sent(model) and "CARD-1" not in sent(model)
 
 
+def test_the_model_learns_that_a_new_message_denied_its_call(api, model, tag):
+    model.on(tag, Call("ask_page"))
+    for text in (tag, "next"):
+        api.ask(text, agent="guarded_asker", thread_id=tag)
+    assert f"{DENIED} Reason: The user sent a new message instead." in sent(model)
+
+
 def test_on_input_sees_the_attachments(api, tag):
     assert api.ask([document("virus.pdf")], agent="guarded", thread_id=tag).reason == "blocked"
     assert api.ask([document("fine.pdf")], agent="guarded", thread_id=tag).done["status"] == "completed"

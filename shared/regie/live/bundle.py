@@ -15,6 +15,7 @@ from typing import get_args
 import msgspec
 
 from regie.live.records import BUCKETS, LOST_EVENTS, NANO, TOKEN_COUNTS, Limits, Run
+from regie.wire.history import SUPERSEDED
 from regie.wire.reasons import Reason
 from regie.wire.states import TRANSITIONS
 
@@ -79,6 +80,7 @@ def _constants() -> dict[str, object]:
         "nano": NANO,
         "reasons": {reason.value: reason.message for reason in Reason},
         "run_fields": {field.name: _lua_type(field.type) for field in msgspec.structs.fields(Run)},
+        "superseded": SUPERSEDED,
         "token_counts": TOKEN_COUNTS,
         "transitions": {status: dict.fromkeys(to, True) for status, to in TRANSITIONS.items()},
     }

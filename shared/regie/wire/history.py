@@ -28,6 +28,8 @@ PAUSED = frozenset({"pause_turn", "compaction"})
 CUT_SHORT = frozenset({"max_tokens", "model_context_window_exceeded"})
 IMPORTED = "imported"
 """The stop reason of an answer that no run made."""
+SUPERSEDED = "The user sent a new message instead."
+"""The reason of a denial that the server makes itself."""
 COMPACTION = frozenset({"compaction"})
 SERVER_CALLS = frozenset({"server_tool_use", "mcp_tool_use"})
 _TITLE_LENGTH = 80

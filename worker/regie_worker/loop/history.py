@@ -19,6 +19,7 @@ from regie.store import Store, content, files, threads
 from regie.store.content import NewFiles
 from regie.wire import jsontext, media
 from regie.wire.history import (
+    SUPERSEDED,
     Answer,
     Chapter,
     Decided,
@@ -192,11 +193,14 @@ class RunHistory:
 
 
 def _without_unscreened_reasons(entries: list[Entry], run_id: str) -> list[Entry]:
-    """The entries, less the reasons of denials in earlier runs that had `on_input`.
+    """The entries, less callers' reasons for denials in earlier runs that had `on_input`.
 
     A reason that has passed is in its call's result. A run that ended sooner has only the one that was sent.
     """
     guarded = {question.run for question in of_kind(Question, entries) if question.screened} - {run_id}
     if not guarded:
         return entries
-    return [replace(one, reason=None) if type(one) is Decided and one.run in guarded else one for one in entries]
+    return [
+        replace(one, reason=None) if type(one) is Decided and one.run in guarded and one.reason != SUPERSEDED else one
+        for one in entries
+    ]

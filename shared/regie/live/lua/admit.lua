@@ -77,7 +77,7 @@ local function overrule(waiting, admission)
     if held.backend and not admission.backend then
       left[#left + 1] = held
     else
-      local reason = 'The user sent a new message instead.'
+      local reason = require('python.superseded')
       local caller = type(held.run) == 'string' and held.run or waiting.id
       local entry = {kind = 'decided', run = caller, id = held.id, approve = false, reason = reason}
       local decision = {id = held.id, tool = held.tool, approve = false, key = sender.key, user = sender.user}
