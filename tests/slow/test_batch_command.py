@@ -20,7 +20,9 @@ def command(api, tmp_path):
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
         return subprocess.Popen([*children.REGIE, "batch", *arguments], cwd=tmp_path, env=environment, **pipes)
 
-    return start
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background job passes it on ignored.
+    yield start
+    signal.signal(signal.SIGINT, before)
 
 
 def finish(process):

@@ -133,3 +133,20 @@ def test_every_page_fits_a_phone(console, api, tag):
         go(console, page)
         expect(console.locator(f"main.{page.lower()} {loaded}").first).to_be_visible()
         assert not console.evaluate(overflow), page
+
+
+def test_a_bulk_cancel_has_the_filter_that_was_still_being_typed(console, fleet, tag):
+    with fleet.api(tag) as api, fleet.api(f"{tag}-other") as other:
+        waiting = []
+        for tenant in (api, other):
+            fleet.model.on(tag, Call("gated", label=tag))
+            waiting.append(tenant.ask(tag).run_id)
+        go(console, "Runs")
+        console.get_by_label("Status").select_option("waiting")
+        expect(console.get_by_role("button", name="Cancel all matching")).to_be_visible()
+        console.get_by_role("searchbox", name="Tenant").press_sequentially(tag)
+        console.get_by_role("button", name="Cancel all matching").click()
+        expect(console.get_by_role("dialog")).to_contain_text(f"status waiting, tenant {tag}.")
+        console.get_by_role("button", name="Cancel them").click()
+        api.await_status(waiting[0], "cancelled")
+        assert other.run(waiting[1])["status"] == "waiting"

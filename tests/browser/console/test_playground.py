@@ -177,3 +177,21 @@ def test_a_file_an_omission_and_no_answer_are_shown_also_after_a_reload(console,
             made.get_by_role("button", name="Download").click()
         assert download.value.path().read_text() == "a,b\n"
         console.reload()
+
+
+def test_an_answer_outlasts_a_double_click_and_a_look_at_another_conversation(console, model, tag):
+    gate, hung_up = Gate(), []
+    model.on(tag, Say(["one ", gate, "two"]))
+    console.get_by_label("Agent").select_option("plain")
+    console.get_by_label("Message").fill(tag)
+    console.get_by_role("button", name="Send", exact=True).dblclick(delay=50)
+    answer = console.locator(".answer").last
+    expect(answer).to_contain_text("one")
+    console.on("requestfailed", lambda request: hung_up.append(request.url))
+    console.get_by_role("link", name="New chat").click()
+    expect(console.locator(".answer")).to_have_count(0)
+    console.go_back()
+    expect(answer).to_contain_text("one")
+    assert not [url for url in hung_up if "/v1/runs" in url]
+    gate.set()
+    expect(answer).to_contain_text("one two")

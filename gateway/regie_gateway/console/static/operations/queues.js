@@ -5,7 +5,7 @@ import { admin } from "../session.js";
 import { h } from "../ui/dom.js";
 import { count, duration, plural, words } from "../ui/format.js";
 import { icon } from "../ui/icons.js";
-import { badge, card, empty, table } from "../ui/widgets.js";
+import { badge, card, empty, oncePerClick, table } from "../ui/widgets.js";
 
 const SAMPLES = 60;
 const depths = new Map();
@@ -65,7 +65,7 @@ export function queueCard({ queues }) {
 
 export function pauseButton(kind, name, paused) {
   const [verb, text] = paused ? ["resume", "Resume"] : ["pause", "Pause"];
-  const onclick = () => act(admin.post(`${kind}/${name}/${verb}`));
+  const onclick = oncePerClick(() => act(admin.post(`${kind}/${name}/${verb}`)));
   return h("button.small", { onclick, class: paused && "primary", "aria-label": `${text} ${name}` }, icon(verb), text);
 }
 

@@ -61,7 +61,7 @@ export function runList({ main, signal, filters }) {
       data.length ? table(COLUMNS, data, (run) => run.id) : none,
       pager(["Newer", newer], ["Older", older]),
     );
-    patch(bulk, Object.keys(wanted).length > 0 && data.some(isUnended) && bulkCancelButton(wanted));
+    patch(bulk, Object.keys(wanted).length > 0 && data.some(isUnended) && bulkCancelButton(filters));
   };
   poll(signal, 2, load, show, (error) => {
     patch(results, empty(error.message));
@@ -121,12 +121,13 @@ export function cancelButton(run) {
   return isUnended(run) && h("button.small.danger", { onclick }, "Cancel");
 }
 
-function bulkCancelButton(wanted) {
+/** It reads the filters when it is clicked, since that very click may complete one that was being typed. */
+function bulkCancelButton(filters) {
   const onclick = async () => {
-    const filters = Object.entries(wanted)
-      .map((pair) => pair.join(" "))
-      .join(", ");
-    const text = `Every run that has not ended stops at once, on this page or not, if it has: ${filters}.`;
+    const wanted = selection(filters);
+    const named = Object.entries(wanted).map((pair) => pair.join(" "));
+    if (!named.length) return;
+    const text = `Every run that has not ended stops at once, on this page or not, if it has: ${named.join(", ")}.`;
     if (!(await askFirst("Cancel all matching runs?", text, "Cancel them"))) return;
     const answer = await act(admin.post("runs/cancel", wanted));
     if (answer) toast(`Cancelled ${plural(answer.cancelled, "run")}.`);

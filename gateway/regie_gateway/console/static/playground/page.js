@@ -5,27 +5,28 @@ import { regie } from "../session.js";
 import { h, patch } from "../ui/dom.js";
 import { dollars, sum } from "../ui/format.js";
 import { icon } from "../ui/icons.js";
-import { badge, empty, select } from "../ui/widgets.js";
+import { badge, empty, oncePerClick, select } from "../ui/widgets.js";
 import { Conversation } from "./conversation.js";
 import { exchangeView } from "./exchange.js";
 import { threadList } from "./threads.js";
 
 const NEAR_THE_END = 80;
 
-// It goes on streaming while the operator looks at another page.
+// They go on streaming while the operator looks at another page or conversation.
 let current = null;
+let answering = [];
 
 export function forgetConversation() {
-  current?.active?.run.close();
-  current = null;
+  for (const conversation of [current, ...answering]) conversation?.active?.run.close();
+  [current, answering] = [null, []];
 }
 
 export function playground({ main, signal, id }) {
   if (!current || (id && id !== current.id)) {
-    current?.active?.run.close();
-    const isNew = !id || id === "new";
-    current = new Conversation(current?.agent, isNew ? undefined : id);
-    if (!isNew) act(current.load().catch(unlessNew));
+    answering = [...new Set([current, ...answering])].filter((conversation) => conversation?.active?.following);
+    const [isNew, known] = [!id || id === "new", answering.find((conversation) => conversation.id === id)];
+    current = known ?? new Conversation(current?.agent, isNew ? undefined : id);
+    if (!isNew && !known) act(current.load().catch(unlessNew));
   }
   history.replaceState(null, "", `#/playground/${current.id}`);
   new Chat(current, main, signal);
@@ -97,7 +98,7 @@ class Chat {
       type: "button",
       "aria-label": "Stop",
       "data-key": "stop",
-      onclick: () => act(this.conversation.stop()),
+      onclick: oncePerClick(() => act(this.conversation.stop())),
     };
     const send = { "aria-label": "Send", disabled: !this.#maySend };
     patch(this.#button, h("button.primary", active ? stop : send, icon(active ? "stop" : "send")));

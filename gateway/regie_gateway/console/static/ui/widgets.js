@@ -50,6 +50,9 @@ export function select(label, choices, chosen, onChoice) {
   return h("select", { "aria-label": label, onchange: (event) => onChoice(event.target.value) }, options);
 }
 
+/** For a button whose meaning changes with a click: the second half of a double click does nothing. */
+export const oncePerClick = (action) => (event) => event.detail > 1 || action();
+
 export function toast(text, tone) {
   const node = h(".toast", { role: "alert", class: tone }, text);
   document.querySelector(".toast")?.remove();
