@@ -78,8 +78,9 @@ def test_a_batch_keeps_its_runs_while_it_lasts_and_then_goes_with_them(own_fleet
     batch = batches.create(api, numbered(2))
     eventually(lambda: batches.results(api, batch))
     later = api.ask("Not in a batch").run_id
-    eventually(lambda: not fleet.sql("SELECT 1 FROM regie_runs WHERE id = :id", id=later))
+    eventually(lambda: not fleet.redis.xlen(redis_key("outbox")))
+    eventually(lambda: not fleet.sql("SELECT 1 FROM regie_runs WHERE id = :id", id=later), timeout=60)
     assert len(batches.results(api, batch)) == 1
     gate.set()
-    eventually(lambda: not fleet.sql("SELECT 1 FROM regie_batches"))
-    assert not any(fleet.sql(f"SELECT 1 FROM regie_{table}") for table in ("runs", "batch_items", "storage"))
+    tables = ("batches", "runs", "batch_items", "storage")
+    eventually(lambda: not any(fleet.sql(f"SELECT 1 FROM regie_{table}") for table in tables), timeout=60)

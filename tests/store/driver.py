@@ -347,7 +347,8 @@ class Driver:
         return self._call(lambda: runs.admit(self._live, admission))
 
     def admission(self, tenant="acme", user=None, agent="a", *, thread=None, if_busy="enqueue", viewer=None,
-                  grace=True, rewind_to=None, keep=False, idempotency_key=None, request="request"):  # fmt: skip
+                  grace=True, rewind_to=None, keep=False, idempotency_key=None, request="request",
+                  economy=False):  # fmt: skip
         """With no viewer it is for a background run."""
         owner, run = Owner(tenant, user), f"run_{next(self._numbers):04}"
         self._scopes |= {Scope.tenant(tenant): ("tenant", tenant), Scope.agent(agent): ("agent", agent)}
@@ -370,6 +371,7 @@ class Driver:
             rewind_us=rewind_us,
             store=keep,
             background=not viewer,
+            economy=economy,
             grace=_HOUR * 1000 if grace else 0,
             status=Status.QUEUED,
         )

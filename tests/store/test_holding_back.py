@@ -7,8 +7,8 @@ from tests.store.driver import Viewer, accepted, close_turn, complete, open_turn
 NAMES = (f"v{number}" for number in itertools.count())
 
 
-def admit(store, *who, background=False):
-    return store.admit(*who, viewer=None if background else Viewer("g1", next(NAMES)))
+def admit(store, *who, background=False, **how):
+    return store.admit(*who, viewer=None if background else Viewer("g1", next(NAMES)), **how)
 
 
 def start(store, *who, **how):
@@ -81,6 +81,12 @@ def test_background_work_leaves_half_of_a_budget_to_people_but_may_have_it_all_a
     assert [call(store)[1] for _ in range(2)] == [None, None]
     store.set_limits("zeta", daily_budget=100)
     assert call(store, "zeta", background=True)[1] is None
+
+
+def test_economy_runs_leave_room_for_other_background_work_which_passes_them(store):
+    store.set_limits("acme", daily_budget=450)
+    assert [call(store, background=True, economy=True)[1] for _ in range(3)] == [None, "lost", "lost"]
+    assert call(store, background=True)[1] is None
 
 
 def test_a_grant_that_no_worker_claims_goes_to_the_next_in_line(store):

@@ -17,9 +17,10 @@ local budgets = {}
 
 local GRANT_LASTS, LEAST_CAPPED_TOKENS = 10000, 256
 
--- What a run may draw on. Background work leaves half of what is unspent to people.
+-- What a run may draw on. Background work leaves half of what is unspent to people, and economy runs, whose
+-- reservations can last a day, leave half of the rest to other background work.
 local function share(run, account)
-  return run.background and account.unspent / 2 or account.unspent
+  return account.unspent / (run.economy and 4 or run.background and 2 or 1)
 end
 
 local function lines_of(accounts)

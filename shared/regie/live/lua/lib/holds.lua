@@ -14,9 +14,9 @@ local holds = {stirred = {}}
 
 local BEHIND_ALL_OTHERS, LOOK_AGAIN = 2 ^ 51, 1000
 
--- A run's place in a line that it joins at that time. Background runs come last.
+-- A run's place in a line that it joins at that time. Background runs come after people's, and economy runs last.
 function holds.place(run, line, at_us)
-  return {line = line, order = run.background and at_us + BEHIND_ALL_OTHERS or at_us}
+  return {line = line, order = at_us + BEHIND_ALL_OTHERS * (run.economy and 2 or run.background and 1 or 0)}
 end
 
 local function leave_lines(run, except)
