@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from regie.runtime import children
-from regie.testing import Gate, Refuse
+from regie.testing import Call, Gate, Refuse, Stop
 from tests.support.dev import Dev
 from tests.support.fleet import clean_environment
 from tests.support.waiting import eventually
@@ -57,6 +57,42 @@ def test_the_same_command_picks_up_and_spends_nothing_twice(command, api, model,
     (tmp_path / "in.csv").write_text("input\nsomething else\n")
     status, output = finish(command("run", "plain", "in.csv"))
     assert status == 1 and "results of other input" in output and len(statuses(out)) == 3
+
+
+def test_edited_input_waits_for_the_earlier_batch_to_be_cancelled(command, api, model, tmp_path, tag):
+    model.on(f"slow-{tag}", ["Wait", gate := Gate()])
+    (tmp_path / "in.csv").write_text(f"input\nslow-{tag}\n")
+    first = command("run", "plain", "in.csv")
+    eventually(lambda: model.requests, timeout=60)
+    first.send_signal(signal.SIGINT)
+    finish(first)
+    status, output = finish(command("run", "plain", "in.csv", "--prompt", "Be brief."))
+    (batch,) = api.get("/v1/batches").json()["data"]
+    gate.set()
+    assert status == 1 and f"regie batch cancel {batch['id']}" in output
+
+
+def test_a_retry_sends_only_the_mended_row_and_counts_cut_answers(command, model, tmp_path, tag):
+    model.on(f"long-{tag}", ["Half of", Stop("max_tokens")])
+    model.on(f"bad-{tag}", Refuse(400, "invalid_request_error"))
+    (tmp_path / "in.csv").write_text(f"input\nlong-{tag}\nbad-{tag}\n")
+    assert "1 of the answers stopped short" in finish(command("run", "plain", "in.csv"))[1]
+    (tmp_path / "in.csv").write_text(f"input\nlong-{tag}\nmended\n")
+    assert finish(command("run", "plain", "in.csv", "--retry"))[0] == 0
+    assert statuses(tmp_path / "in.results.jsonl") == [("1", "completed"), ("2", "completed")]
+    assert len(model.requests) == 3
+
+
+def test_it_says_what_it_waits_for_and_a_retry_keeps_economy(command, api, model, tmp_path, tag):
+    model.on(tag, Call("gated", label=tag), "Done.")
+    (tmp_path / "in.csv").write_text(f"input\n{tag}\n")
+    first = command("run", "plain", "in.csv", "--economy")
+    batch_id = first.stdout.readline().split()[-1]
+    assert "waiting for an approval" in first.stdout.readline()
+    api.post(f"/v1/batches/{batch_id}/cancel")
+    assert "1 cancelled" in finish(first)[1]
+    assert finish(command("run", "plain", "in.csv", "--retry"))[0] == 0
+    assert [batch["economy"] for batch in api.get("/v1/batches").json()["data"]] == [True, True]
 
 
 def test_a_document_that_only_the_server_finds_bad_is_named_before_anything_runs(command, api, model, tmp_path):

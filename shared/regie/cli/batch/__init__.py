@@ -30,9 +30,10 @@ def run(
         Path | None, typer.Option("--out", "-o", help="For the results. By default NAME.results.jsonl, beside PATH.")
     ] = None,
     column: Annotated[str | None, typer.Option(help="The column or field that has the input.")] = None,
+    encoding: Annotated[str | None, typer.Option(help="That of the file, such as cp1250 or mac_roman.")] = None,
     prompt: Annotated[str | None, typer.Option(help="Text to send after each input.")] = None,
     economy: Annotated[bool, typer.Option("--economy", help="Half the price, and up to a day for each call.")] = False,
-    retry: Annotated[bool, typer.Option("--retry", help="Run again what has failed or was cancelled.")] = False,
+    retry: Annotated[bool, typer.Option("--retry", help="Run what failed, was cancelled or has changed.")] = False,
     url: Url = None,
     key: Key = None,
 ) -> None:
@@ -41,7 +42,7 @@ def run(
     from regie.cli.batch.sources import Source
 
     try:
-        job = Job(agent, Source(path, column, prompt, out), economy=economy)
+        job = Job(agent, Source(path, column, prompt, out, encoding), economy=economy)
         is_complete = _with_client(url, key, lambda client: job.run(client, retry=retry))
     except KeyboardInterrupt:
         print("\nA batch that has started goes on. The same command again picks it up.", file=sys.stderr)

@@ -2,15 +2,14 @@
 
 import csv
 import io
+import json
 import re
 from collections.abc import Collection, Iterator
-from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from regie.cli.terminal import printable
-from regie.errors import SetupError
-from regie.media.text import to_utf8
+from regie.cli.batch.decoding import text_of
+from regie.cli.batch.faults import BadInputError, warn
 from regie.wire import jsontext
 
 _INPUT_NAMES = ("input", "prompt", "text", "question", "message")
@@ -21,18 +20,13 @@ _DELIMITERS = (_NO_DELIMITER, ",", ";", "\t", "|")
 _DECLARED = re.compile(r'"?sep=(.)"?[,;\t ]*\n', re.IGNORECASE)
 
 
-class BadInputError(SetupError):
-    def __init__(self, where: str, fault: str) -> None:
-        super().__init__(printable(f"{where}: {fault.rstrip('.')}. Nothing was spent."))
-
-
 class Record(NamedTuple):
     where: str
     fields: dict[str, Any]
 
 
-def read(path: Path, column: str | None) -> Iterator[Record]:
-    text, suffix = _text_of(path), path.suffix.lower()
+def read(path: Path, column: str | None, encoding: str | None) -> Iterator[Record]:
+    text, suffix = text_of(path, encoding), path.suffix.lower()
     is_json = suffix in _JSON_SUFFIXES or (suffix not in _TABLE_SUFFIXES and text.lstrip().startswith(("{", "[")))
     return _json_records(path, text, column) if is_json else _rows(path, text, column)
 
@@ -50,18 +44,6 @@ def no_input(names: Collection[str], column: str | None) -> str:
     return f"there is no {column or 'input'!r} among {', '.join(map(repr, names))[:300]}. Name the input with --column"
 
 
-def _text_of(path: Path) -> str:
-    content = path.read_bytes()
-    if content.startswith(b"PK\x03\x04"):
-        raise BadInputError(str(path), "this is a workbook or an archive. Save it as CSV, or give a folder")
-    text = content.decode(errors="replace")
-    if text.encode() != content or "\0" in text:
-        if (utf8 := to_utf8(content)) is None:
-            raise BadInputError(str(path), "this is not text. For documents, give their folder")
-        text = utf8.decode()
-    return re.sub(r"\r+\n|\r", "\n", text).lstrip("\ufeff").rstrip("\x1a")
-
-
 def _json_records(path: Path, text: str, column: str | None) -> Iterator[Record]:
     for where, value in _json_values(path, text):
         if not isinstance(value, dict | str):
@@ -72,39 +54,62 @@ def _json_records(path: Path, text: str, column: str | None) -> Iterator[Record]
 def _json_values(path: Path, text: str) -> Iterator[tuple[str, Any]]:
     """One for each line, unless the whole file is one array."""
     if text.lstrip().startswith("["):
-        with suppress(ValueError, RecursionError):
-            whole = jsontext.loads(text.encode())
-            yield from ((f"{path}, item {number}", value) for number, value in enumerate(whole, 1))
-            return
+        yield from ((f"{path}, item {number}", value) for number, value in enumerate(_json(path, text, 1), 1))
+        return
     for number, line in enumerate(text.split("\n"), 1):
         if line := line.lstrip("\ufeff").strip():  # Files that were joined keep their byte order marks.
-            where = f"{path}, line {number}"
-            try:
-                yield where, jsontext.loads(line.encode())
-            except (ValueError, RecursionError) as error:
-                raise BadInputError(where, f"this is not JSON: {getattr(error, 'msg', error)}") from None
+            yield f"{path}, line {number}", _json(path, line, number)
+
+
+def _json(path: Path, text: str, first_line: int) -> Any:
+    try:
+        return jsontext.loads(text.encode())
+    except json.JSONDecodeError as error:
+        before = text[: error.pos]
+        if text.startswith(("]", "}"), error.pos):  # The fault is what precedes it, such as a comma.
+            before = before.rstrip()
+        line, fault = first_line + before.count("\n"), error.msg
+    except (ValueError, RecursionError) as error:
+        line, fault = first_line, str(error)
+    raise BadInputError(f"{path}, line {line}", f"this is not JSON: {fault}")
 
 
 def _rows(path: Path, text: str, column: str | None) -> Iterator[Record]:
+    text = text.replace("\n\ufeff", "\n")  # Files that were joined keep their byte order marks, and their headers.
     csv.field_size_limit(len(text) + 1)
     if declared := _DECLARED.match(text):
         text = text[declared.end() - 1 :]  # Its line stays, empty, so that the others keep their numbers.
-    rows = _cells(path, text, declared[1] if declared else _delimiter(text, column))
+    delimiter = declared[1] if declared else _delimiter(text, column)
+    if delimiter == "\t" or (delimiter == _NO_DELIMITER and path.suffix.lower() == ".tsv"):
+        text = _quote_cells(text, delimiter)
+    rows = _cells(path, text, delimiter)
     where, header = next(rows, (str(path), []))
-    names = [name.strip() or f"column {number}" for number, name in enumerate(header, 1)]
-    if names and not input_field(names, column):
-        raise BadInputError(where, f"in the header, {no_input(names, column)}")
-    if twice := [name for name in names if names.count(name) > 1]:
-        raise BadInputError(where, f"two columns are named {twice[0]!r}")
+    names = _names(where, header, column)
     for where, cells in rows:
-        if any(map(str.strip, cells[len(names) :])):
+        if any(cells[len(names) :]):
             raise BadInputError(
                 where, f"it has {len(cells)} cells, and the header {len(names)}. A quote may be missing"
             )
+        if cells == header:
+            warn(where, "this repeats the header, and is passed over.")
+            continue
         cells += [""] * (len(names) - len(cells))
         yield Record(
             where, {name: cell for name, cell, given in zip(names, cells, header, strict=False) if given or cell}
         )
+
+
+def _names(where: str, header: list[str], column: str | None) -> list[str]:
+    """One for each column. A name that is missing or repeated gets the column's number."""
+    used = input_field(header, column), named(header, "id")
+    names: list[str] = []
+    for number, name in enumerate(header, 1):
+        if name in names and name in used:
+            raise BadInputError(where, f"two columns are named {name!r}")
+        names.append(f"{name} (column {number})" if name in names else name or f"column {number}")
+    if names and not input_field(names, column):
+        raise BadInputError(where, f"in the header, {no_input(names, column)}")
+    return names
 
 
 def _delimiter(text: str, column: str | None) -> str:
@@ -118,15 +123,32 @@ def _delimiter(text: str, column: str | None) -> str:
     return max(_DELIMITERS, key=fit)
 
 
+def _quote_cells(text: str, delimiter: str) -> str:
+    """Make TSV strict. Spreadsheets quote its cells, but to other programs a quote is a character like any other.
+
+    A cell counts as quoted if it is so from end to end. If every line is a whole row, none reaches into the next.
+    """
+    widths = {line.count(delimiter) for line in text.split("\n") if line.strip()}
+    ends = f"{delimiter}\n"
+    inside = f'[^"{ends}]' if len(widths) == 1 and widths != {0} else '[^"]'
+    cell = f'( *"(?:{inside}|"")*+")(?![^{ends}])|[^{ends}]+'
+    return re.sub(cell, lambda found: found[1] or '"' + found[0].replace('"', '""') + '"', text)
+
+
 def _cells(path: Path, text: str, delimiter: str) -> Iterator[tuple[str, list[str]]]:
     """The rows that are not blank."""
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
-    while True:
-        where = f"{path}, line {reader.line_num + 1}"
-        try:
-            if (cells := next(reader, None)) is None:
-                return
-        except csv.Error as error:
-            raise BadInputError(where, f"its quotes do not match ({error})") from None
-        if any(map(str.strip, cells)):
-            yield where, [cell.strip() for cell in cells]
+    where, long_rows = f"{path}, line 1", []
+    try:
+        for cells in reader:
+            if spanning := [cell for cell in cells if "\n" in cell]:
+                if delimiter == "\t" and any("\t" in cell for cell in spanning):
+                    raise BadInputError(where, "a quote here takes in what may be other rows. Mend it, or save as CSV")
+                long_rows.append(where)
+            if any(map(str.strip, cells)):
+                yield where, [cell.strip() for cell in cells]
+            where = f"{path}, line {reader.line_num + 1}"
+    except csv.Error as error:
+        raise BadInputError(where, f"its quotes do not match ({error})") from None
+    if long_rows:
+        warn(long_rows[0], f"a quoted cell spans several lines, which make one row. Such rows: {len(long_rows):,}.")
