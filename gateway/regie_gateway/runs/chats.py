@@ -23,6 +23,11 @@ from regie_gateway.runs.admission import start
 from regie_gateway.runs.confirmation import confirm
 from regie_gateway.runs.following import Joined, watch
 
+_STEERED = (
+    "This message steered an answer under way, and only a whole run can be replaced. "
+    "Edit or regenerate the message that began the run, or send a new one."
+)
+
 
 @dataclass(frozen=True)
 class Chat:
@@ -51,7 +56,9 @@ class Chat:
     async def history_with(self, line: list[str]) -> list[Entry]:
         """The history as it will be once the runs in line have started."""
         in_line = await live_threads.entries(self.context.live, line)
-        entries = await self.history()  # Read second, so that a run that starts meanwhile is in one or the other.
+        # Read second, so that a run that starts meanwhile is in one or the other.
+        unarchived = await live_threads.chapters(self.context.live, self.thread, as_passed=line)
+        entries = await threads.history(self.context.store, self.thread, unarchived)
         started = {entry.run for entry in entries}
         for question in (of_run[0] for of_run in in_line if of_run):
             if isinstance(question, Question) and question.run not in started:
@@ -71,6 +78,8 @@ class Chat:
         fields = {**message.options, "input": message.blocks, "agent": self.agent, "thread_id": self.id}
         if replacing:
             replaced = find_question(await self.history(), message.id)
+            if replaced and replaced.steer:
+                raise Problem("invalid_request", _STEERED)
             fields |= {"if_busy": "interrupt", "rewind_to": replaced and replaced.run}
         wanted = checked(RunRequest, fields, "the message")
         once = digest(self.id, message.id, message.blocks, attempt) if message.id and attempt is not None else None
@@ -111,14 +120,19 @@ class Chat:
     ) -> Response:
         viewer, hub = joined.viewer, self.context.gateway.hub
         try:
-            replay_to = (await self.context.run(joined.run_id)).seq if viewer and viewer.behind else 0
+            run = await self.context.run(joined.run_id) if viewer and viewer.behind else None
         except BaseException:
             if viewer:
                 hub.release(viewer)
             raise
         supplied = [answer.id for answer in answers if answer.approve is None]
+        judged = {answer.id for answer in answers if answer.approve is not None}
         dialect = translation(
-            joined.run_id, backend=self.context.caller.is_backend, replay_to=replay_to, supplied=supplied
+            joined.run_id,
+            backend=self.context.caller.is_backend,
+            replay_to=run.seq if run else 0,
+            supplied=supplied,
+            handed_down=[one for one in run.decisions if one.for_sub_agent and one.id in judged] if run else [],
         )
         return stream(self.context, joined, dialect)
 
