@@ -9,7 +9,7 @@ import asyncio
 from regie.db import Database, Transaction, archive, fleet, notices, tenants, usage
 from regie.db.fleet import Fleet
 from regie.live import Live, outbox
-from regie.live.outbox import Item, Position
+from regie.live.outbox import Position
 from regie.live.records import Run
 
 
@@ -43,18 +43,18 @@ class Archiver:
             if not items:
                 return False
             changed = await archive.write(transaction, snapshots)
-            await self._add_notices(transaction, row, changed, [item for item in items if item.position > position])
-            bills = [bill for item in items if item.position > position for bill in item.bills]
+            new = [item for item in items if item.position > position]
+            # An earlier batch may have archived a run's end, so its pauses count even if it has not changed.
+            runs = {run.id: run for run, *_ in snapshots}
+            pauses = [(item.pause.of(runs[item.run]), item.pause.at) for item in new if item.pause and item.run in runs]
+            await self._add_notices(transaction, row, pauses + [(run, run.ended) for run in changed if run.ended])
+            bills = [bill for item in new for bill in item.bills]
             await usage.add(transaction, bills, {run.owner: run.user for run, *_ in snapshots})
             await fleet.change(transaction, outbox_position=max(position, items[-1].position))
         self._reached = items[-1].position
         return await outbox.acknowledge(self._live, items)
 
-    async def _add_notices(self, transaction: Transaction, row: Fleet, changed: list[Run], items: list[Item]) -> None:
+    async def _add_notices(self, transaction: Transaction, row: Fleet, moves: list[tuple[Run, int]]) -> None:
         if self._with_webhook[0] != row.policy_version:
             self._with_webhook = row.policy_version, await tenants.with_webhook(transaction)
-        runs = {run.id: run for run in changed}
-        pauses = [(item.pause.of(runs[item.run]), item.pause.at) for item in items if item.pause and item.run in runs]
-        await notices.add(
-            transaction, pauses + [(run, run.ended) for run in changed if run.ended], self._with_webhook[1]
-        )
+        await notices.add(transaction, moves, self._with_webhook[1])
