@@ -177,5 +177,6 @@ async def test_what_is_missing_is_named(providers, name, variables, said):
 
 def test_the_example_in_the_docs_passes(model, tmp_path, monkeypatch):
     names = {}
-    exec(*snippets("docs/providers.md", "python"), names)
+    for snippet in snippets("docs/providers.md", "python"):
+        exec(snippet, names)
     names["test_the_sdk_reads_a_reply_from_bedrock"](tmp_path, monkeypatch)

@@ -30,8 +30,9 @@ def test_an_operators_price_is_billed_and_the_fleets_budget_holds_across_tenants
     fleet.model.on(tag, *[[gate, "Done."]] * 2)
     streams = [fleet.api().at(gateway).start(tag) for gateway in fleet.gateways]
     eventually(lambda: len(fleet.model.requests) == 4)
-    refused = fleet.api().submit("hi")
-    assert (refused.status_code, refused.json()["limit"]) == (429, "fleet_daily_budget_usd")
+    third = fleet.api()
+    held = third.start("hi")
+    eventually(lambda: third.run(held.run_id).get("queued", {}).get("reason") == "budget")
+    assert len(fleet.model.requests) == 4
     gate.set()
-    assert [stream.done["status"] for stream in streams] == ["completed"] * 2
-    assert fleet.api().ask("hi").done["status"] == "completed"
+    assert [stream.done["status"] for stream in (*streams, held)] == ["completed"] * 3
