@@ -16,7 +16,7 @@ test-postgres: $(INSTALLED)
 
 # Needs Postgres too, and docker-compose, nginx, prometheus, promtool and sqlite3 on PATH.
 test-slow: $(INSTALLED)
-	$(BIN)/pytest -q -n 2 tests/slow $(ARGS)
+	$(BIN)/pytest -q -n 2 --timeout 600 tests/slow $(ARGS)
 
 # Needs chromium and npm on PATH.
 test-browser: $(INSTALLED)

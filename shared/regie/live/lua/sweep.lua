@@ -89,6 +89,6 @@ return function()
   for_each_due_run(key('alarms'), end_overdue)
   for_each_due_run(key('leases'), take_over)
   for_each_due(key('chores'), do_chore)
-  for_each_due(key('agents_seen'), retire, clock.now - settings.run_retention)
+  for_each_due(key('agents_seen'), retire, clock.now - settings.lease - settings.run_retention)
   return {more = more or not base.has_time(), dropped = call('SPOP', key('dropped'), BATCH)}
 end

@@ -6,7 +6,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from regie.db import files, fleet
-from regie.live import Live
+from regie.live import Live, policy
 from regie.live import runs as live_runs
 from regie.live.records import Run
 from regie.store import Store, pairing
@@ -40,7 +40,7 @@ class Adoption(Struct, omit_defaults=True):
 
 async def adopt_all(store: Store, old: Format1, progress: "Progress") -> None:
     live = store.live
-    if not await live.command("EXISTS", live.keys.fleet()):
+    if not await policy.fleet_settings_json(live):
         async with fleet.locked(store.db) as (transaction, _):
             await pairing.begin_epoch(transaction)
         async with fleet.locked(store.db) as (transaction, row):
