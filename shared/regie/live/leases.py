@@ -22,10 +22,17 @@ class Claim(Struct, kw_only=True):
     """No background run is taken once the claim has so many of any kind."""
 
 
-class Claimed(Struct):
+class Unarchived(Struct):
     run: Run
-    only_entry_json: str | None = None
-    """Its question, if that is short and all that Redis has of the history. It spares the worker a read."""
+    entries_json: list[str] = []
+
+
+class Claimed(Struct):
+    """If Redis has little of a run's history, all of that comes with it, which spares the worker two reads."""
+
+    run: Run
+    question_json: str | None = None
+    earlier: list[Unarchived] = []
 
 
 class Write(NamedTuple):

@@ -45,7 +45,8 @@ async def chapters(live: Live, thread: str, *, as_passed: Container[str] = ()) -
     """
     runs = await live.script("get_unarchived", thread, list[Run])
     found = await entries(live, [run.id for run in runs])
-    return [
-        Chapter(run.id, run.created_us, run.rewind_us if run.has_rewound or run.id in as_passed else None, of_run)
-        for run, of_run in zip(runs, found, strict=True)
-    ]
+    return [chapter(run, of_run, as_passed=run.id in as_passed) for run, of_run in zip(runs, found, strict=True)]
+
+
+def chapter(run: Run, entries: list[Entry], *, as_passed: bool = False) -> Chapter:
+    return Chapter(run.id, run.created_us, run.rewind_us if run.has_rewound or as_passed else None, entries)

@@ -21,7 +21,6 @@ from regie.wire import jsontext, media
 from regie.wire.history import (
     SUPERSEDED,
     Answer,
-    Chapter,
     Decided,
     E,
     Entry,
@@ -59,10 +58,11 @@ class RunHistory:
     @classmethod
     async def load(cls, store: Store, claimed: Claimed, journal: Journal) -> Self:
         """Read all of the history. It raises while Redis or the database is away, so no run starts on a part."""
-        run, own = claimed.run, [decode_entry(claimed.only_entry_json)] if claimed.only_entry_json else None
+        run, own = claimed.run, [decode_entry(claimed.question_json)] if claimed.question_json else None
         if run.thread:
+            earlier = [live_threads.chapter(one.run, [*map(decode_entry, one.entries_json)]) for one in claimed.earlier]
             unarchived = (
-                [Chapter(run.id, run.created_us, run.rewind_us, own)]
+                [*earlier, live_threads.chapter(run, own, as_passed=True)]
                 if own
                 else await live_threads.chapters(store.live, run.thread, as_passed=[run.id])
             )

@@ -13,7 +13,7 @@ local queue = require('queue')
 local record = require('record')
 local call, int, key = redis.call, base.int, base.key
 
-local SHORT_ENTRY_BYTES = 16384
+local SHORT_BYTES, FEW = 16384, 8
 
 -- Of the worker's agents, those that have work, each with its model or ''.
 local function agents_with_work(models)
@@ -44,12 +44,22 @@ local function hold_back(run, model)
   return run.held ~= nil
 end
 
--- The run's question, if it is short and all that Redis has of the history.
-local function only_entry(run)
-  local entries = key('entries', run.id)
-  if run.entry_bytes > SHORT_ENTRY_BYTES or call('LLEN', entries) > 1 then return nil end
-  if run.thread and call('ZCARD', key('unarchived', run.thread)) > 1 then return nil end
-  return call('LINDEX', entries, 0) or nil
+-- The run, with all that Redis has of its history if that is little: its question, and its thread's unarchived runs.
+local function with_history(run)
+  local ids = run.thread and call('ZRANGEBYSCORE', key('unarchived', run.thread), '(0', '+inf', 'LIMIT', 0, FEW + 1)
+  local own, earlier, bytes = key('entries', run.id), {}, run.entry_bytes
+  if bytes > SHORT_BYTES or call('LLEN', own) ~= 1 or (ids and #ids > FEW) then return {run = run} end
+  for _, id in ipairs(ids or {}) do
+    local other = id ~= run.id and record.find(id)
+    if other then
+      bytes = bytes + (other.entry_bytes or 0)
+      if bytes > SHORT_BYTES then return {run = run} end
+      local entries = call('LRANGE', key('entries', id), 0, -1)
+      earlier[#earlier + 1] = {run = other, entries_json = entries[1] and entries}
+    end
+  end
+  base.spend(0, bytes)
+  return {run = run, question_json = call('LINDEX', own, 0), earlier = earlier[1] and earlier}
 end
 
 local function take(claim)
@@ -64,7 +74,7 @@ local function take(claim)
         lanes.note_served(run, #ids)
         require('moves').start(run, claim)
         if run.background then pace.note_claim(run, model) end
-        claimed[#claimed + 1], ids[#ids + 1] = {run = run, only_entry_json = only_entry(run)}, run.id
+        claimed[#claimed + 1], ids[#ids + 1] = with_history(run), run.id
       end
     end
   end
