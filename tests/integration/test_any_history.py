@@ -100,11 +100,14 @@ def test_with_sub_agents_and_steering_no_message_is_lost_or_doubled_and_the_thre
         steered.append(f"{tag} steers {len(steered)}")
         api.submit(steered[-1], **to, if_busy="steer", mode="background").raise_for_status()
 
+    def decide(call):
+        answer = {"result": "here"} if call["needs"] == "result" else {"approve": rng.random() < 0.7}
+        return {"id": call["id"], **answer}
+
     def is_at_rest():
         run = api.thread(tag)["active_run"]
         if run and run["pending"]:
-            decisions = [{"id": call["id"], "approve": rng.random() < 0.7} for call in run["pending"]]
-            api.confirm(run["id"], *decisions).finish()
+            api.confirm(run["id"], *map(decide, run["pending"])).finish()
         return not run
 
     for number in range(1, 9):
